@@ -1,0 +1,183 @@
+#include "core/collectives.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace pgsim {
+namespace {
+
+enum class Who { Everyone, Root };
+
+struct Pattern {
+  Who writers;
+  Who readers;
+  bool sharePerPeer;  // The input holds one share for each rank.
+  bool reduces;
+};
+
+constexpr Pattern patternOf(CollectiveKind kind) {
+  switch (kind) {
+    case CollectiveKind::AllReduce:
+      return {Who::Everyone, Who::Everyone, false, true};
+    case CollectiveKind::Reduce:
+      return {Who::Everyone, Who::Root, false, true};
+    case CollectiveKind::ReduceScatter:
+      return {Who::Everyone, Who::Everyone, true, true};
+    case CollectiveKind::Broadcast:
+      return {Who::Root, Who::Everyone, false, false};
+    case CollectiveKind::AllGather:
+      return {Who::Everyone, Who::Everyone, false, false};
+    case CollectiveKind::AllToAll:
+      return {Who::Everyone, Who::Everyone, true, false};
+    case CollectiveKind::Gather:
+      return {Who::Everyone, Who::Root, false, false};
+    case CollectiveKind::Scatter:
+      return {Who::Root, Who::Everyone, true, false};
+  }
+  __builtin_unreachable();
+}
+
+// Below this a second round costs more than every rank reducing everything.
+constexpr size_t kTwoRoundBytes = 16 << 10;
+
+}  // namespace
+
+bool CollectiveRunner::run(const Collective& collective) {
+  if (collective.count == 0) {
+    return true;
+  }
+  signature_ = {signature_.sequence + 1,
+                collective.count,
+                collective.root,
+                static_cast<uint8_t>(collective.kind),
+                static_cast<uint8_t>(collective.type),
+                static_cast<uint8_t>(collective.reduction.op)};
+
+  const size_t width = widthOf(collective.type);
+  const size_t shares = patternOf(collective.kind).sharePerPeer ? endpoint_.size() : 1;
+  const size_t perChunk = kSlotBytes / width / shares;
+  for (size_t first = 0; first < collective.count; first += perChunk) {
+    const Chunk chunk{first, std::min(perChunk, collective.count - first)};
+    const bool twoRounds = collective.kind == CollectiveKind::AllReduce && endpoint_.size() > 2 &&
+                           chunk.count * width >= kTwoRoundBytes;
+    if (!(twoRounds ? allReduceChunkInTwoRounds(collective, chunk)
+                    : moveChunk(collective, chunk))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool CollectiveRunner::moveChunk(const Collective& collective, Chunk chunk) {
+  const Pattern pattern = patternOf(collective.kind);
+  const int size = endpoint_.size();
+  const bool isRoot = endpoint_.rank() == collective.root;
+  const size_t width = widthOf(collective.type);
+  const size_t bytes = chunk.count * width;
+  const auto offsetInShare = [&](size_t share) {
+    return (share * collective.count + chunk.first) * width;
+  };
+
+  const Writer write = [&](std::byte* slot) {
+    for (int share = 0; share < (pattern.sharePerPeer ? size : 1); ++share) {
+      contribute(slot + share * bytes,
+                 static_cast<const std::byte*>(collective.input) + offsetInShare(share),
+                 chunk.count, collective.type, collective.reduction, size);
+    }
+  };
+  const Reader read = [&] {
+    auto* output = static_cast<std::byte*>(collective.output);
+    advanceIncoming(pattern.sharePerPeer ? endpoint_.rank() * bytes : 0);
+    if (pattern.reduces) {
+      combine(output + offsetInShare(0), incoming_, chunk.count, collective.type,
+              collective.reduction.op);
+      return;
+    }
+    for (size_t share = 0; share < incoming_.size(); ++share) {
+      std::memcpy(output + offsetInShare(share), incoming_[share], bytes);
+    }
+  };
+
+  Peers sources{0, size};
+  if (pattern.readers == Who::Root && !isRoot) {
+    sources = {0, 0};
+  } else if (pattern.writers == Who::Root) {
+    sources = {collective.root, collective.root + 1};
+  }
+  return round(pattern.writers == Who::Everyone || isRoot ? write : nullptr, sources, read);
+}
+
+// Each rank reduces one part and then shares it, so the work grows with ranks and not with pairs.
+bool CollectiveRunner::allReduceChunkInTwoRounds(const Collective& collective, Chunk chunk) {
+  const int size = endpoint_.size();
+  const int rank = endpoint_.rank();
+  const size_t width = widthOf(collective.type);
+  const auto* input = static_cast<const std::byte*>(collective.input) + chunk.first * width;
+  auto* output = static_cast<std::byte*>(collective.output) + chunk.first * width;
+  const auto start = [&](int part) { return chunk.count * part / size * width; };
+  const auto length = [&](int part) { return start(part + 1) - start(part); };
+
+  return round(
+             [&](std::byte* slot) {
+               contribute(slot, input, chunk.count, collective.type, collective.reduction, size);
+             },
+             {0, size},
+             [&] {
+               advanceIncoming(start(rank));
+               combine(output + start(rank), incoming_, length(rank) / width, collective.type,
+                       collective.reduction.op);
+             }) &&
+         round([&](std::byte* slot) { std::memcpy(slot, output + start(rank), length(rank)); },
+               {0, size},
+               [&] {
+                 for (int part = 0; part < size; ++part) {
+                   std::memcpy(output + start(part), incoming_[part], length(part));
+                 }
+               });
+}
+
+bool CollectiveRunner::round(const Writer& write, Peers sources, const Reader& read) {
+  const Segment& segment = endpoint_.segment();
+  const uint64_t number = roundsFinished_ + 1;
+  const size_t index = number % kSlotCount;
+
+  if (write) {
+    for (int peer = 0; peer < segment.size(); ++peer) {
+      const auto& finished = segment.state(peer).roundsFinished;
+      if (!endpoint_.await(peer, [&] { return finished + kSlotCount >= number; })) {
+        return false;
+      }
+    }
+    write(segment.slot(endpoint_.rank(), index));
+    endpoint_.self().slots[index].signature = signature_;
+    endpoint_.self().slots[index].round = number;
+    endpoint_.wakeAll();
+  }
+
+  incoming_.clear();
+  for (int peer = sources.first; peer < sources.end; ++peer) {
+    const auto& slot = segment.state(peer).slots[index];
+    if (!endpoint_.await(peer, [&] { return slot.round == number; })) {
+      return false;
+    }
+    if (slot.signature != signature_) {
+      return endpoint_.hangUntilAborted();
+    }
+    incoming_.push_back(segment.slot(peer, index));
+  }
+  if (!incoming_.empty()) {
+    read();
+  }
+
+  endpoint_.self().roundsFinished = roundsFinished_ = number;
+  endpoint_.wakeAll();
+  return true;
+}
+
+void CollectiveRunner::advanceIncoming(size_t bytes) {
+  for (const std::byte*& source : incoming_) {
+    source += bytes;
+  }
+}
+
+}  // namespace pgsim

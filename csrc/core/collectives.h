@@ -1,0 +1,67 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "core/endpoint.h"
+#include "core/reduce.h"
+
+namespace pgsim {
+
+enum class CollectiveKind : uint8_t {
+  AllReduce,
+  Reduce,
+  ReduceScatter,
+  Broadcast,
+  AllGather,
+  AllToAll,
+  Gather,
+  Scatter,
+};
+
+struct Collective {
+  CollectiveKind kind;
+  const void* input;
+  void* output;
+  size_t count;  // Elements in one rank's share.
+  DataType type;
+  Reduction reduction{};
+  int root = 0;
+};
+
+// Runs one rank's side of collectives. A rank waits only for peers whose data it needs, or for room
+// in its ring. One that reads the data of a different collective hangs.
+class CollectiveRunner {
+ public:
+  explicit CollectiveRunner(Endpoint& endpoint) : endpoint_(endpoint) {}
+
+  // False if aborted.
+  bool run(const Collective& collective);
+
+ private:
+  // A run of elements within every share.
+  struct Chunk {
+    size_t first;
+    size_t count;
+  };
+  struct Peers {
+    int first;
+    int end;
+  };
+  using Writer = std::function<void(std::byte* slot)>;
+  using Reader = std::function<void()>;
+
+  bool moveChunk(const Collective& collective, Chunk chunk);
+  bool allReduceChunkInTwoRounds(const Collective& collective, Chunk chunk);
+  // Fills this rank's slot if there is a `write`, and calls `read` with the slots of `sources` in
+  // incoming_.
+  bool round(const Writer& write, Peers sources, const Reader& read);
+  void advanceIncoming(size_t bytes);
+
+  Endpoint& endpoint_;
+  uint64_t roundsFinished_ = 0;
+  Signature signature_{};
+  std::vector<const std::byte*> incoming_;
+};
+
+}  // namespace pgsim

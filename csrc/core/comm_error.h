@@ -1,0 +1,21 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace pgsim {
+
+enum class CommError { None, Device, System, Internal, InvalidArgument, InvalidUsage, Remote };
+
+// A failure that the vendor's interface turns into its own result code and last-error text.
+class CommFailure : public std::runtime_error {
+ public:
+  CommFailure(CommError code, const std::string& message)
+      : std::runtime_error(message), code_(code) {}
+  CommError code() const { return code_; }
+
+ private:
+  CommError code_;
+};
+
+}  // namespace pgsim

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <map>
+
+#include "core/collectives.h"
+#include "core/device.h"
+#include "core/fault.h"
+#include "core/ticket.h"
+#include "core/transfers.h"
+
+namespace pgsim {
+
+// Calls that go to the device together: the collectives in order, then all the transfers at once.
+struct Batch {
+  std::vector<Collective> collectives;
+  std::vector<Transfer> transfers;
+  std::vector<CollectiveEffect> effects;
+};
+
+// One rank's handle on a group of ranks. Hold it in a shared_ptr.
+class Communicator : public std::enable_shared_from_this<Communicator> {
+ public:
+  static constexpr int kMaxSize = 1024;
+
+  explicit Communicator(Device& device) : device_(device) {}
+
+  // These three block until every rank has called, with no deadline, or until abort(). They throw
+  // CommFailure.
+  void join(const GroupId& id, int size, int rank);
+  // Makes `child` a member of the ranks that give the same color, in order of key. A rank that
+  // wants no part passes null.
+  void split(int color, int key, Communicator* child);
+  // The same among all ranks but `excluded`, who do not call.
+  void shrink(std::vector<int> excluded, Communicator& child);
+
+  // Batches run in the order of these calls, whatever their streams.
+  void launch(Stream& stream, Batch batch);
+  // Opens when all batches launched so far have left the device.
+  std::shared_ptr<Latch> lastBatch();
+  // Frees this rank's batches, now and later, with their results unfinished. Peers are not told.
+  void dropBatches();
+  // Also ends a set-up that is waiting.
+  void abort();
+
+  // The first asynchronous error sticks.
+  void fail(const CommFailure& failure);
+  std::optional<CommFailure> failure();
+
+  // Valid after join().
+  int rank() const { return endpoint_->rank(); }
+  int size() const { return endpoint_->size(); }
+  Device& device() const { return device_; }
+
+  // The process group that last used this communicator, for calls that come without a ticket.
+  GroupLabel& label() { return label_; }
+
+ private:
+  void derive(const std::vector<int>& callers, int color, int key, Communicator* child);
+  template <class Predicate>
+  void awaitSetup(Predicate ready);
+  void refuseSharedDevices() const;
+  void execute(const Batch& batch);
+
+  Device& device_;
+  Communicator* parent_ = nullptr;  // Set while joining as a child, which its abort also ends.
+  Latch batchesDropped_;
+  std::atomic<bool> aborted_{false};
+  GroupLabel label_;
+
+  // Used by one derive() at a time.
+  std::map<std::vector<int>, uint64_t> derivationsAmong_;
+  uint64_t derivations_ = 0;
+
+  // Used by one batch at a time.
+  std::optional<CollectiveRunner> collectives_;
+  std::optional<TransferRunner> transfers_;
+
+  std::mutex mutex_;  // Guards the three below. The endpoint is set once.
+  std::optional<Endpoint> endpoint_;
+  std::shared_ptr<Latch> lastBatch_;
+  std::optional<CommFailure> failure_;
+};
+
+}  // namespace pgsim

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <vector>
+
+#include "core/memory_map.h"
+#include "core/stream.h"
+
+namespace pgsim {
+
+// One accelerator as one process sees it: finite memory, streams and a sticky error.
+class Device {
+ public:
+  Device(int index, size_t capacityBytes, MemoryMap& memoryMap);
+
+  // Its place on the host, whatever the process has been told to see.
+  int index() const { return index_; }
+  DeviceHealth& health() const { return *health_; }
+
+  size_t capacityBytes() const { return capacityBytes_; }
+  size_t freeBytes() const { return capacityBytes_ - usedBytes_; }
+  // Null if the device is full.
+  void* allocate(size_t bytes);
+  // Waits for the device first. Fails if `base` is not a live allocation.
+  bool free(void* base);
+  // Accounts for memory that the caller maps by itself.
+  bool charge(size_t bytes);
+  void refund(size_t bytes) { usedBytes_ -= bytes; }
+
+  Stream& defaultStream() { return defaultStream_; }
+  // A `blocking` stream and the default stream wait for each other.
+  Stream& createStream(int priority, bool blocking);
+  void destroyStream(const Stream& stream);
+  // Call before giving `stream` work, to apply that rule.
+  void orderWithDefaultStream(Stream& stream);
+  void synchronize();
+
+ private:
+  struct OwnedStream {
+    std::unique_ptr<Stream> stream;
+    bool blocking;
+  };
+
+  const int index_;
+  const size_t capacityBytes_;
+  MemoryMap& memoryMap_;
+  const std::shared_ptr<DeviceHealth> health_ = std::make_shared<DeviceHealth>();
+  std::atomic<size_t> usedBytes_{0};
+  Stream defaultStream_{health_};
+  std::atomic<bool> hasBlockingStreams_{false};
+
+  std::mutex mutex_;  // Guards the two below.
+  std::vector<OwnedStream> streams_;
+  std::vector<std::shared_ptr<Latch>> endsOfDestroyedStreams_;
+};
+
+}  // namespace pgsim

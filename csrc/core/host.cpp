@@ -1,0 +1,94 @@
+#include "core/host.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+
+namespace pgsim {
+namespace {
+
+std::atomic<bool> hostExists{false};
+
+std::optional<size_t> parseCount(std::string_view text) {
+  size_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc{} ? std::optional(value) : std::nullopt;
+}
+
+std::optional<size_t> countFromEnvironment(const char* name) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? std::nullopt : parseCount(text);
+}
+
+std::optional<int> deviceNamed(std::string_view name, int deviceCount) {
+  name.remove_prefix(std::min(name.find_first_not_of(' '), name.size()));
+  if (!name.starts_with("GPU-")) {
+    const auto index = parseCount(name);
+    return index && *index < static_cast<size_t>(deviceCount) ? std::optional<int>(*index)
+                                                              : std::nullopt;
+  }
+  std::optional<int> match;
+  for (int index = 0; index < deviceCount; ++index) {
+    if (Host::uuidOf(index).starts_with(name.substr(4))) {
+      if (match) {
+        return std::nullopt;
+      }
+      match = index;
+    }
+  }
+  return match;
+}
+
+}  // namespace
+
+Host& Host::instance() {
+  static Host& host = *[] {
+    const size_t enoughForTheRanks =
+        std::max<size_t>(kDefaultDeviceCount, countFromEnvironment("LOCAL_WORLD_SIZE").value_or(0));
+    hostExists = true;
+    return new Host(
+        static_cast<int>(countFromEnvironment("PGSIM_DEVICES").value_or(enoughForTheRanks)),
+        countFromEnvironment("PGSIM_DEVICE_MEMORY").value_or(kDefaultDeviceBytes));
+  }();
+  return host;
+}
+
+Host::Host(int deviceCount, size_t deviceBytes) {
+  for (int index = 0; index < deviceCount; ++index) {
+    devices_.push_back(std::make_unique<Device>(index, deviceBytes, memoryMap_));
+  }
+}
+
+std::vector<Device*> Host::select(std::optional<std::string_view> list) {
+  std::vector<Device*> selected;
+  if (!list) {
+    for (const auto& device : devices_) {
+      selected.push_back(device.get());
+    }
+    return selected;
+  }
+  while (!list->empty()) {
+    const size_t length = std::min(list->find(','), list->size());
+    const auto index = deviceNamed(list->substr(0, length), deviceCount());
+    if (!index) {
+      break;
+    }
+    if (std::ranges::count(selected, &device(*index)) != 0) {
+      return {};
+    }
+    selected.push_back(&device(*index));
+    list->remove_prefix(std::min(length + 1, list->size()));
+  }
+  return selected;
+}
+
+std::string Host::uuidOf(int index) {
+  char text[37];
+  std::snprintf(text, sizeof text, "%08x-7067-7369-6d00-000000000000", index);
+  return text;
+}
+
+}  // namespace pgsim
+
+int pgsim_host_exists() { return pgsim::hostExists; }

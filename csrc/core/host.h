@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/device.h"
+
+namespace pgsim {
+
+// The simulated machine that this process runs on.
+class Host {
+ public:
+  static constexpr int kDefaultDeviceCount = 8;
+  static constexpr size_t kDefaultDeviceBytes = size_t{8} << 30;
+
+  // Made on first use from PGSIM_DEVICES and PGSIM_DEVICE_MEMORY, and never destroyed, because
+  // device calls arrive until the process ends.
+  static Host& instance();
+
+  Host(int deviceCount, size_t deviceBytes);
+
+  int deviceCount() const { return static_cast<int>(devices_.size()); }
+  Device& device(int index) { return *devices_[index]; }
+  MemoryMap& memoryMap() { return memoryMap_; }
+
+  // Applies a list such as CUDA_VISIBLE_DEVICES: indices or leading parts of "GPU-<uuid>".
+  // The list ends at its first bad entry, and one that repeats a device selects nothing.
+  std::vector<Device*> select(std::optional<std::string_view> list);
+
+  static std::string uuidOf(int index);
+
+ private:
+  MemoryMap memoryMap_;
+  std::vector<std::unique_ptr<Device>> devices_;
+};
+
+}  // namespace pgsim
+
+// Whether Host::instance() has been made, after which its settings cannot change.
+extern "C" int pgsim_host_exists();

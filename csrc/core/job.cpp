@@ -1,0 +1,126 @@
+#include "core/job.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <system_error>
+
+#include "core/descriptor.h"
+
+namespace pgsim {
+namespace {
+
+void appendJsonString(std::string& line, std::string_view text) {
+  line += '"';
+  for (const char character : text) {
+    if (character == '"' || character == '\\' || static_cast<unsigned char>(character) < ' ') {
+      char escape[8];
+      std::snprintf(escape, sizeof escape, "\\u%04x", character);
+      line += escape;
+    } else {
+      line += character;
+    }
+  }
+  line += '"';
+}
+
+}  // namespace
+
+Job& Job::instance() {
+  static Job& job = *[] {
+    const char* folder = std::getenv("PGSIM_JOB");
+    return new Job(folder == nullptr ? "" : folder);
+  }();
+  return job;
+}
+
+Job::Job(std::string folder) : folder_(std::move(folder)) {
+  if (folder_.empty()) {
+    return;
+  }
+  const Descriptor file(open((folder_ + "/counters").c_str(), O_RDWR | O_CLOEXEC));
+  struct stat status{};
+  void* base = MAP_FAILED;
+  if (file.valid() && fstat(file.get(), &status) == 0) {
+    base = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  }
+  if (base == MAP_FAILED) {
+    throw std::system_error(errno, std::generic_category(), "cannot map " + folder_ + "/counters");
+  }
+  slots_ = static_cast<Slot*>(base);
+  slotCount_ = status.st_size / sizeof(Slot);
+}
+
+Job::~Job() {
+  if (slots_ != nullptr) {
+    munmap(slots_, slotCount_ * sizeof(Slot));
+  }
+}
+
+Job::Counter& Job::counter(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  Counter*& known = known_[name];
+  if (known == nullptr) {
+    known = slots_ == nullptr ? &private_[name] : &findOrAddSlot(name);
+  }
+  return *known;
+}
+
+Job::Counter& Job::findOrAddSlot(const std::string& name) {
+  // Opened anew, because a forked child would share the lock of a kept descriptor.
+  const Descriptor file(open((folder_ + "/counters").c_str(), O_RDONLY | O_CLOEXEC));
+  flock(file.get(), LOCK_EX);
+  for (Slot* slot = slots_; name.size() < sizeof slot->name && slot < slots_ + slotCount_; ++slot) {
+    if (slot->name[0] == '\0') {
+      name.copy(slot->name, name.size());
+    }
+    if (name == slot->name) {
+      return slot->value;
+    }
+  }
+  log("error", {{"message", "the job has no room for the counter " + name}});
+  return private_[name];
+}
+
+void Job::raiseCounterTo(const std::string& name, int64_t value) {
+  Counter& highest = counter(name);
+  for (int64_t seen = highest; seen < value && !highest.compare_exchange_weak(seen, value);) {
+  }
+}
+
+void Job::log(std::string_view event, std::initializer_list<Field> fields) const {
+  if (folder_.empty()) {
+    return;
+  }
+  std::string line = "{\"event\":";
+  appendJsonString(line, event);
+  line += ",\"pid\":" + std::to_string(getpid());
+  for (const auto& [key, value] : fields) {
+    line += ',';
+    appendJsonString(line, key);
+    line += ':';
+    if (const auto* text = std::get_if<std::string_view>(&value)) {
+      appendJsonString(line, *text);
+    } else {
+      line += std::to_string(std::get<int64_t>(value));
+    }
+  }
+  line += "}\n";
+  // One appending write, so that lines from different processes never mix.
+  const Descriptor file(open((folder_ + "/events.jsonl").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+  [[maybe_unused]] const ssize_t written = write(file.get(), line.data(), line.size());
+}
+
+void Job::logUnsimulated(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  if (unsimulated_.insert(name).second) {
+    log("unsimulated", {{"name", name}});
+  }
+}
+
+}  // namespace pgsim

@@ -1,0 +1,241 @@
+#include "torch/host_call.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
+#include <ATen/record_function.h>
+#include <c10/core/CPUAllocator.h>
+#include <c10/core/InferenceMode.h>
+
+#include <cstring>
+
+namespace pgsim {
+namespace {
+
+// Hides the calling thread's autograd, autocast, modes and profiler from a CPU kernel, so that it
+// does the same there as on a stream's thread.
+class PlainKernelScope {
+  const c10::InferenceMode inference_{false};
+  const c10::AutoGradMode gradients_{false};
+  const c10::impl::ForceDispatchKeyGuard keys_{
+      c10::default_included_set,
+      c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
+  const at::RecordFunctionGuard profiler_{false};
+};
+
+template <class Function>
+c10::IValue mapTensors(const c10::IValue& value, Function function) {
+  if (value.isTensor()) {
+    return value.toTensor().defined() ? c10::IValue(function(value.toTensor())) : value;
+  }
+  if (!value.isTensorList() && !value.isOptionalTensorList()) {
+    return value;
+  }
+  c10::impl::GenericList mapped(value.toList().elementType());
+  mapped.reserve(value.toListRef().size());
+  for (const c10::IValue& element : value.toListRef()) {
+    mapped.push_back(mapTensors(element, function));
+  }
+  return mapped;
+}
+
+c10::Storage hostStorage(c10::DataPtr data, size_t bytes) {
+  return {c10::Storage::use_byte_size_t{}, bytes, std::move(data), c10::GetCPUAllocator(),
+          /*resizable=*/true};
+}
+
+c10::Storage borrowStorage(const c10::Storage& storage) {
+  return hostStorage({storage.mutable_data(), c10::kCPU}, storage.nbytes());
+}
+
+// calloc's pages cost nothing until they are touched, and a view may use few of its storage's.
+c10::Storage zeroedStorageLike(const c10::Storage& storage) {
+  constexpr size_t kAlignment = 64;
+  size_t room = storage.nbytes() + kAlignment;
+  void* block = std::calloc(room, 1);
+  TORCH_CHECK(block != nullptr, "pgsim: the host is out of memory");
+  void* aligned = block;
+  std::align(kAlignment, storage.nbytes(), aligned, room);
+  return hostStorage({aligned, block, &std::free, c10::kCPU}, storage.nbytes());
+}
+
+at::Tensor viewOn(c10::Storage storage, const at::Tensor& like) {
+  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
+      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), like.dtype());
+  view.unsafeGetTensorImpl()->set_sizes_and_strides(like.sizes(), like.strides(),
+                                                    like.storage_offset());
+  view._set_conj(like.is_conj());
+  view._set_neg(like.is_neg());
+  return view;
+}
+
+Delivery deliveryOf(const at::Tensor& result, const at::Tensor& onDevice) {
+  const PlainKernelScope scope;
+  return {viewOn(borrowStorage(onDevice.storage()), onDevice), result};
+}
+
+bool isPlain(const at::Tensor& tensor) {
+  return tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested();
+}
+
+}  // namespace
+
+void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit) {
+  if (value.isTensor() && value.toTensor().defined()) {
+    visit(value.toTensor());
+  } else if (value.isTensorList() || value.isOptionalTensorList()) {
+    for (const c10::IValue& element : value.toListRef()) {
+      forEachTensor(element, visit);
+    }
+  }
+}
+
+void Delivery::run() const {
+  const bool sameBytes =
+      deviceView.strides() == result.strides() && result.is_non_overlapping_and_dense() &&
+      deviceView.dtype() == result.dtype() && deviceView.key_set() == result.key_set();
+  if (!sameBytes) {
+    const PlainKernelScope scope;
+    deviceView.copy_(result);
+  } else if (result.numel() != 0) {
+    std::memcpy(deviceView.mutable_data_ptr(), result.const_data_ptr(), result.nbytes());
+  }
+}
+
+HostCall::HostCall(const c10::OperatorHandle& op, const Stack& arguments, Data data, uint64_t seed)
+    : op_(op) {
+  const PlainKernelScope scope;
+  stack_.reserve(arguments.size());
+  for (const c10::IValue& argument : arguments) {
+    if (argument.isDevice()) {
+      stack_.emplace_back(c10::Device(c10::kCPU));
+    } else if (argument.isGenerator()) {
+      stack_.emplace_back(at::detail::createCPUGenerator(seed));
+    } else {
+      stack_.push_back(
+          mapTensors(argument, [&](const at::Tensor& tensor) { return restate(tensor, data); }));
+    }
+  }
+}
+
+at::Tensor HostCall::restate(const at::Tensor& tensor, Data data) {
+  if (tensor.is_cpu()) {
+    if (data != Data::Deferred) {
+      return tensor;
+    }
+    at::Tensor copy = tensor.clone();
+    if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+      copy.unsafeGetTensorImpl()->set_wrapped_number(true);
+    }
+    return copy;
+  }
+  View& view = views_[tensor.unsafeGetTensorImpl()];
+  if (!view.tensor.defined()) {
+    TORCH_CHECK(tensor.numel() == 0 || tensor.storage().data() != nullptr, op_.operator_name(),
+                " was given a tensor whose storage has been freed");
+    c10::Storage& storage = storages_[tensor.storage().unsafeGetStorageImpl()];
+    if (!storage) {
+      const bool real = data == Data::Device || data == Data::Deferred;
+      storage = real ? borrowStorage(tensor.storage()) : zeroedStorageLike(tensor.storage());
+    }
+    view = {viewOn(storage, tensor), storage.data(), {}};
+    if (data == Data::Deferred) {
+      view.original = viewOn(borrowStorage(storage), tensor);
+    }
+    if (data == Data::Ones) {
+      view.tensor.fill_(1);
+    }
+  }
+  return view.tensor;
+}
+
+void HostCall::run() {
+  const PlainKernelScope scope;
+  op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
+}
+
+HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device device) const {
+  Results results;
+  const c10::impl::ExcludeDispatchKeyGuard belowAutograd(
+      c10::autograd_dispatch_keyset_with_ADInplaceOrView);
+  ska::flat_hash_map<const void*, at::Tensor> argumentOfView;
+  for (const c10::IValue& argument : arguments) {
+    forEachTensor(argument, [&](const at::Tensor& tensor) {
+      const auto found = views_.find(tensor.unsafeGetTensorImpl());
+      if (found == views_.end()) {
+        return;
+      }
+      const at::Tensor& view = found->second.tensor;
+      if (!argumentOfView.emplace(view.unsafeGetTensorImpl(), tensor).second) {
+        return;
+      }
+      if (view.sizes() != tensor.sizes() || view.strides() != tensor.strides()) {
+        tensor.resize_(view.sizes());
+        tensor.as_strided_(view.sizes(), view.strides());
+      }
+      if (view.storage().data() != found->second.data) {
+        results.ofMovedArguments.push_back(deliveryOf(view, tensor));
+      } else if (view.is_conj() != tensor.is_conj()) {
+        tensor._set_conj(view.is_conj());
+      }
+    });
+  }
+
+  for (const c10::IValue& value : stack_) {
+    results.values.push_back(mapTensors(value, [&](const at::Tensor& result) {
+      if (const auto same = argumentOfView.find(result.unsafeGetTensorImpl());
+          same != argumentOfView.end()) {
+        return same->second;
+      }
+      if (!isPlain(result)) {
+        return result.to(device);
+      }
+      const auto options = result.options().device(device);
+      at::Tensor onDevice = result.is_non_overlapping_and_dense()
+                                ? at::empty_strided(result.sizes(), result.strides(), options)
+                                : at::empty(result.sizes(), options);
+      results.ofNewTensors.push_back(deliveryOf(result, onDevice));
+      return onDevice;
+    }));
+  }
+  return results;
+}
+
+std::vector<at::Tensor> HostCall::newResults() const {
+  std::vector<at::Tensor> results;
+  for (const c10::IValue& value : stack_) {
+    forEachTensor(value, [&](const at::Tensor& result) {
+      if (std::none_of(views_.begin(), views_.end(),
+                       [&](const auto& view) { return view.second.tensor.is_same(result); })) {
+        results.push_back(result);
+      }
+    });
+  }
+  return results;
+}
+
+bool HostCall::hasOnlyPlainResults() const { return std::ranges::all_of(newResults(), isPlain); }
+
+void HostCall::runInto(const std::vector<at::Tensor>& resultViews) {
+  const PlainKernelScope scope;
+  run();
+  const std::vector<at::Tensor> results = newResults();
+  const auto deliver = [&](const at::Tensor& to, const at::Tensor& from) {
+    TORCH_CHECK(to.sizes() == from.sizes(), "pgsim cannot queue ", op_.operator_name(),
+                ": the shape of its result depends on the values of its inputs");
+    Delivery{to, from}.run();
+  };
+  TORCH_INTERNAL_ASSERT(results.size() == resultViews.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    deliver(resultViews[i], results[i]);
+  }
+  for (const auto& [key, view] : views_) {
+    if (view.tensor.const_data_ptr() != view.original.const_data_ptr() ||
+        view.tensor.sizes() != view.original.sizes() ||
+        view.tensor.strides() != view.original.strides()) {
+      deliver(view.original, view.tensor.clone());
+    }
+  }
+}
+
+}  // namespace pgsim

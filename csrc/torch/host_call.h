@@ -1,0 +1,73 @@
+// One call of a device operator, restated for its CPU kernel.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/util/flat_hash_map.h>
+
+namespace pgsim {
+
+using Stack = torch::jit::Stack;
+
+// Calls `visit` on every defined tensor in a value, which may be a list.
+void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit);
+
+// A result that is on the host, and the device memory that it belongs in.
+struct Delivery {
+  at::Tensor deviceView;
+  at::Tensor result;
+
+  void run() const;
+};
+
+// Holds no device tensor and no Python object, so it may run and die on a stream's thread. As on a
+// real device, only the order of the stream keeps the memory that it uses alive.
+class HostCall {
+ public:
+  enum class Data {
+    Device,    // The device's memory, for a call that runs before the operator returns.
+    Deferred,  // The same with copies of the host's tensors, for a call that runs later.
+    Zeros,     // Stand-in values, to learn the results' shapes before the real values exist.
+    Ones,
+  };
+
+  // What the operator returns, and the copies that fill it.
+  struct Results {
+    Stack values;
+    std::vector<Delivery> ofNewTensors;
+    std::vector<Delivery> ofMovedArguments;
+  };
+
+  // `seed` feeds the operator's generator argument, if it has one.
+  HostCall(const c10::OperatorHandle& op, const Stack& arguments, Data data, uint64_t seed);
+
+  void run();
+
+  // After run(): gives the device tensors among `arguments` the shapes that the kernel gave their
+  // views, and allocates the operator's results on `device`.
+  Results shapeResults(const Stack& arguments, c10::Device device) const;
+  // After run(): whether no result is sparse, quantized or nested.
+  bool hasOnlyPlainResults() const;
+
+  // Runs a deferred call whose new results have been allocated beforehand.
+  void runInto(const std::vector<at::Tensor>& resultViews);
+
+ private:
+  struct View {
+    at::Tensor tensor;
+    const void* data;
+    at::Tensor original;  // Of a deferred call: the view as it was before the kernel ran.
+  };
+
+  at::Tensor restate(const at::Tensor& tensor, Data data);
+  std::vector<at::Tensor> newResults() const;
+
+  c10::OperatorHandle op_;
+  Stack stack_;  // The arguments, and after run() the results.
+  // Keyed by the addresses of the device's objects, which are never followed. Tensors that share a
+  // storage share its stand-in, so that the kernel's overlap checks still work.
+  ska::flat_hash_map<const void*, View> views_;
+  ska::flat_hash_map<const void*, c10::Storage> storages_;
+};
+
+}  // namespace pgsim

@@ -1,0 +1,282 @@
+#include "torch/nccl_backend.h"
+
+#include "core/injector.h"
+#include "torch/dump_writer.h"
+#include "torch/watchdog_stall.h"
+
+namespace pgsim {
+namespace {
+
+using namespace std::chrono_literals;
+
+// terminateProcess must not return into the monitor.
+struct ProcessSpared {};
+
+bool isReady(const std::future<void>& future) {
+  return future.wait_for(0s) == std::future_status::ready;
+}
+
+}  // namespace
+
+class SimulatedProcessGroupNCCL::Monitor final : public HeartbeatMonitor {
+ public:
+  using HeartbeatMonitor::HeartbeatMonitor;
+
+  void runLoop() override {
+    try {
+      HeartbeatMonitor::runLoop();
+    } catch (const ProcessSpared&) {
+    }
+  }
+};
+
+SimulatedProcessGroupNCCL::SimulatedProcessGroupNCCL(c10::intrusive_ptr<c10d::Store> store,
+                                                     int rank, int size,
+                                                     c10::intrusive_ptr<Options> options,
+                                                     Settings settings)
+    : ProcessGroupNCCL(std::move(store), rank, size, std::move(options)),
+      survivesTermination_(settings.survivesTermination),
+      simulatedError_(std::make_exception_ptr(
+          C10_BUILD_ERROR(DistBackendError, "NCCL error: simulated by pgsim's simulate_error()"))) {
+  const auto& globalRanks = options_->global_ranks_in_group;
+  installDumpWriter(globalRanks.empty() ? rank : static_cast<int>(globalRanks.at(rank)));
+  // The base class has started its threads, and they read both of the things that change here.
+  stopThreads();
+  blockingWait_ = settings.blockingWait.value_or(blockingWait_);
+  startThreads();
+}
+
+SimulatedProcessGroupNCCL::~SimulatedProcessGroupNCCL() {
+  Injector::instance().disarm(static_cast<ProcessGroupNCCL*>(this));
+  releaseDumps(static_cast<ProcessGroupNCCL*>(this));
+  for (const auto& stall : watchdogStalls_) {
+    stall->open();
+  }
+  // The base class would abort too, but its threads must be gone before this object's members are.
+  if (!terminateProcessGroup_) {
+    try {
+      abort();
+    } catch (const std::exception& error) {
+      LOG(ERROR) << error.what();
+    }
+  }
+  resetTimeout();
+  handovers_.clear();
+  withdrawSimulatedErrors();
+  stopThreads();
+}
+
+void SimulatedProcessGroupNCCL::stopThreads() {
+  terminateProcessGroup_ = true;
+  // The watchdog starts the monitor, so it is joined first. Both notifications are sent without the
+  // lock and can be missed; the monitor would then sleep for a whole heartbeat timeout.
+  const auto joined = std::async(std::launch::async, [this] {
+    watchdog_->join();
+    heartbeatMonitor_->join();
+  });
+  do {
+    watchdog_->notify();
+    heartbeatMonitor_->stop();
+  } while (joined.wait_for(5ms) != std::future_status::ready);
+}
+
+void SimulatedProcessGroupNCCL::startThreads() {
+  heartbeatMonitor_ = std::make_unique<Monitor>(this);
+  watchdog_ = std::make_unique<Watchdog>(this);
+  terminateProcessGroup_ = false;
+  if (!blockingWait_) {
+    watchdog_->start();
+  }
+}
+
+void SimulatedProcessGroupNCCL::simulateError() {
+  const std::lock_guard lock(switchMutex_);
+  failure_.error = simulatedError_;
+}
+
+void SimulatedProcessGroupNCCL::resetError() {
+  const std::lock_guard lock(switchMutex_);
+  failure_.error = nullptr;
+}
+
+void SimulatedProcessGroupNCCL::simulateTimeout() {
+  const std::lock_guard lock(switchMutex_);
+  if (!failure_.timeoutEnds) {
+    failure_.timeoutEnds = std::make_shared<Latch>();
+  }
+}
+
+void SimulatedProcessGroupNCCL::resetTimeout() {
+  const std::lock_guard lock(switchMutex_);
+  if (const auto ends = std::exchange(failure_.timeoutEnds, nullptr)) {
+    ends->open();
+  }
+}
+
+std::shared_ptr<Latch> SimulatedProcessGroupNCCL::stallWatchdog(Timeout duration) {
+  const auto ends = std::make_shared<Latch>();
+  TORCH_CHECK(pgsim::stallWatchdog(*this, ends, duration),
+              "this group has no watchdog to stall: it uses blocking wait, or it has ended");
+  const std::lock_guard lock(switchMutex_);
+  std::erase_if(watchdogStalls_, [](const auto& stall) { return stall->isOpen(); });
+  return watchdogStalls_.emplace_back(ends);
+}
+
+void SimulatedProcessGroupNCCL::simulateStuckDump() {
+  stallDumps(static_cast<ProcessGroupNCCL*>(this), std::nullopt);
+}
+
+std::optional<std::string> SimulatedProcessGroupNCCL::termination() {
+  const std::lock_guard lock(switchMutex_);
+  return termination_;
+}
+
+size_t SimulatedProcessGroupNCCL::commCacheSize() {
+  const std::lock_guard lock(mutex_);
+  return devNCCLCommMap_.size();
+}
+
+std::chrono::milliseconds SimulatedProcessGroupNCCL::watchdogInterval() {
+  return std::chrono::milliseconds(kWatchdogThreadSleepMillis);
+}
+
+bool SimulatedProcessGroupNCCL::dumpDebugInfo() { return dumpDebuggingInfo(); }
+
+bool SimulatedProcessGroupNCCL::enableDesyncDebug() {
+  if (blockingWait_ || terminateProcessGroup_) {
+    return false;
+  }
+  // Watchdog::setDesyncDebug only sets a flag: the debugger is set up when a watchdog is made.
+  stopThreads();
+  const auto level = std::exchange(dist_debug_level_, c10d::DebugLevel::Detail);
+  startThreads();
+  dist_debug_level_ = level;
+  enableCollectivesTiming();
+  return true;
+}
+
+void SimulatedProcessGroupNCCL::shutdown() {
+  releaseDumps(static_cast<ProcessGroupNCCL*>(this));
+  ProcessGroupNCCL::shutdown();
+  resetTimeout();
+}
+
+void SimulatedProcessGroupNCCL::abort() {
+  resetTimeout();
+  ProcessGroupNCCL::abort();
+  withdrawSimulatedErrors();
+}
+
+// The watchdog of an aborted group no longer looks for errors, so it must not find ours. If it has
+// found one already, it keeps the lock and it is too late.
+void SimulatedProcessGroupNCCL::withdrawSimulatedErrors() {
+  std::unique_lock lock(workMetaListMutex_, std::defer_lock);
+  for (int attempt = 0; attempt < 20 && !lock.try_lock(); ++attempt) {
+    Clock::sleepFor(1ms);
+  }
+  if (lock) {
+    for (WorkNCCL& copy : workMetaList_) {
+      if (copy.exception() == simulatedError_) {
+        copy.setException(nullptr);
+      }
+    }
+  }
+}
+
+std::exception_ptr SimulatedProcessGroupNCCL::checkForNCCLErrors(
+    std::shared_ptr<c10d::NCCLComm>& comm) {
+  std::unique_lock lock(switchMutex_);
+  const std::exception_ptr error = failure_.error;
+  lock.unlock();
+  return error ? error : ProcessGroupNCCL::checkForNCCLErrors(comm);
+}
+
+c10::intrusive_ptr<c10d::ProcessGroupNCCL::WorkNCCL> SimulatedProcessGroupNCCL::initWork(
+    at::Device& device, int rank, c10d::OpType opType, bool isP2P, const char* profilingTitle,
+    const std::vector<at::Tensor>& inputs, const std::vector<at::Tensor>& outputs, bool record) {
+  auto plain = ProcessGroupNCCL::initWork(device, rank, opType, isP2P, profilingTitle, inputs,
+                                          outputs, record);
+  std::unique_lock lock(switchMutex_);
+  const SimulatedFailure failure = failure_;
+  lock.unlock();
+  if (!failure) {
+    return plain;
+  }
+  auto work = c10::make_intrusive<SimulatedWorkNCCL>(*plain, failure);
+  // The parts of a coalesced call never reach the watchdog. A lone send or receive does, though it
+  // is recorded later.
+  if (!blockingWait_ && (record || (isP2P && coalescing_state_ == 0))) {
+    failWatchdogCopy(*work, failure, device);
+  }
+  return work;
+}
+
+// torch hands the watchdog a copy of the work after initWork returns, with no hook in between. So a
+// helper thread waits for the copy and changes it. Until then the streams that the work can be on
+// are held, so that the watchdog cannot retire it first.
+void SimulatedProcessGroupNCCL::failWatchdogCopy(SimulatedWorkNCCL& work,
+                                                 const SimulatedFailure& failure,
+                                                 const at::Device& device) {
+  const c10::cuda::CUDAGuard onDevice(device);
+  struct Events {
+    std::shared_ptr<at::cuda::CUDAEvent> real;  // The flight recorder points at it.
+    at::cuda::CUDAEvent pending;
+  };
+  const auto events = std::make_shared<Events>(work.*WorkInternals::kEndEvent);
+  if (!failure.error) {
+    events->pending = eventPendingUntil(failure.timeoutEnds);
+  }
+
+  const auto changeCopy = [this, events, failure] {
+    const std::lock_guard lock(workMetaListMutex_);
+    for (WorkNCCL& copy : workMetaList_) {
+      auto& endEvent = copy.*WorkInternals::kEndEvent;
+      if (endEvent != events->real) {
+        continue;
+      }
+      if (failure.error) {
+        copy.setException(failure.error);
+        if (const auto result = copy.getFutureResult(); !result->completed()) {
+          result->markCompleted(static_cast<uint8_t>(c10d::WorkResult::COMM_ERROR));
+        }
+      } else {
+        endEvent = std::shared_ptr<at::cuda::CUDAEvent>(events, &events->pending);
+      }
+      return true;
+    }
+    return false;
+  };
+
+  const auto changed = std::make_shared<Latch>();
+  holdStream(c10::cuda::getCurrentCUDAStream(device.index()), changed);
+  for (const auto& [key, stream] : ncclStreams_) {
+    holdStream(stream, changed);
+  }
+  const std::lock_guard lock(switchMutex_);
+  std::erase_if(handovers_, isReady);
+  handovers_.push_back(std::async(std::launch::async, [=, this, lifetime = work.lifetime()] {
+    while (true) {
+      // Read before the look: a work that is gone has been enqueued, or never will be.
+      const bool lastLook = lifetime.expired() || terminateProcessGroup_;
+      if (changeCopy() || lastLook) {
+        break;
+      }
+      Clock::sleepFor(100us);
+    }
+    changed->open();
+  }));
+}
+
+void SimulatedProcessGroupNCCL::terminateProcess(const std::string& message) {
+  {
+    // Recorded here, because the exception waits for a stuck dump while it unwinds.
+    const std::lock_guard lock(switchMutex_);
+    termination_ = message;
+  }
+  if (!survivesTermination_) {
+    ProcessGroupNCCL::terminateProcess(message);
+  }
+  throw ProcessSpared{};
+}
+
+}  // namespace pgsim

@@ -1,0 +1,81 @@
+"""The hands-on interface: a real ProcessGroup whose backend is pgsim's C++ subclass.
+
+Importing this module brings up simulated devices if the machine has no GPU.
+"""
+
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from pgsim.devices import ensure_simulation
+from pgsim.errors import UsageError
+from pgsim.faults import values
+from pgsim.faults.plan import parse_option
+from pgsim.switches import Switches
+
+_simulation = ensure_simulation()
+
+import torch  # noqa: E402
+import torch.distributed as dist  # noqa: E402
+
+if TYPE_CHECKING:
+    _ProcessGroup = dist.ProcessGroup
+else:
+    _ProcessGroup = _simulation.extension.NativeProcessGroup
+
+
+class SimulatedProcessGroup(_ProcessGroup, Switches):
+    """torch's own watchdog, heartbeat monitor and flight recorder run behind it.
+
+    It is rank 0 of 1 unless `store`, `rank` and `world_size` say otherwise. `timeout` defaults to
+    torch's ten minutes and `blocking_wait` to TORCH_NCCL_BLOCKING_WAIT. When the heartbeat monitor
+    would end the process, `termination` is set and the process lives.
+    """
+
+    def __init__(
+        self,
+        backend: str = "nccl",
+        *,
+        timeout: timedelta | None = None,
+        blocking_wait: bool | None = None,
+        store: dist.Store | None = None,
+        rank: int = 0,
+        world_size: int = 1,
+    ) -> None:
+        parse_option("backend", backend, values.one_of(["nccl"]))
+        world_size = parse_option(
+            "world_size", world_size, values.whole_number(1, values.MAX_RANKS)
+        )
+        rank = parse_option("rank", rank, values.whole_number(0, world_size - 1))
+        if store is None and world_size > 1:
+            raise UsageError(f"world_size is {world_size}, so the ranks need a store to meet at")
+        store = dist.HashStore() if store is None else store
+        options: Any = dist.ProcessGroupNCCL.Options()
+        options.global_ranks_in_group = list(range(world_size))
+        if timeout is not None:
+            if not isinstance(timeout, timedelta) or timeout < timedelta(milliseconds=1):
+                raise UsageError(f"timeout is {timeout!r}; expected a timedelta of 1 ms or more")
+            options._timeout = timeout
+
+        _ProcessGroup.__init__(self, store, rank, world_size)
+        subclass = _simulation.extension.SimulatedProcessGroupNCCL(
+            store, rank, world_size, options, blocking_wait=blocking_wait, survives_termination=True
+        )
+        self._set_default_backend(self.BackendType.NCCL)
+        self._register_backend(torch.device("cuda"), self.BackendType.NCCL, subclass)
+        self._set_group_name("pgsim")
+        self._set_group_desc("pgsim")
+        Switches.__init__(self, _simulation, subclass, rank, world_size)
+
+    @staticmethod
+    def of(group: dist.ProcessGroup | None = None) -> Switches:
+        """The switches of a group made with the backend "pgsim", by default the default group."""
+        if isinstance(group, SimulatedProcessGroup):
+            return group
+        group = group or dist.distributed_c10d._get_default_group()
+        backend: Any = None
+        if torch.device("cuda") in group._device_types:
+            backend = group._get_backend(torch.device("cuda"))
+        backend = getattr(backend, "wrapped_pg", backend)
+        if not isinstance(backend, _simulation.extension.SimulatedProcessGroupNCCL):
+            raise UsageError(f"the group's backend is {group.name()!r}; expected 'pgsim'")
+        return Switches(_simulation, backend, dist.get_rank(), dist.get_world_size())

@@ -1,0 +1,44 @@
+"""Break a distributed PyTorch job on purpose, with no accelerator.
+
+Importing this package loads nothing else: each name is imported when it is first used.
+"""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pgsim.devices import simulate_devices
+    from pgsim.errors import PgsimError, UsageError
+    from pgsim.job.report import Run
+    from pgsim.job.supervisor import run
+    from pgsim.SimulatedProcessGroup import SimulatedProcessGroup
+
+__version__ = "0.1.0"
+__all__ = ["PgsimError", "Run", "SimulatedProcessGroup", "UsageError", "run", "simulate_devices"]
+
+_HOMES = {
+    "PgsimError": "pgsim.errors",
+    "Run": "pgsim.job.report",
+    "SimulatedProcessGroup": "pgsim.SimulatedProcessGroup",
+    "UsageError": "pgsim.errors",
+    "run": "pgsim.job.supervisor",
+    "simulate_devices": "pgsim.devices",
+}
+
+
+class _Package(ModuleType):
+    def __getattr__(self, name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'pgsim' has no attribute {name!r}")
+        return getattr(importlib.import_module(_HOMES[name]), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # `import pgsim.SimulatedProcessGroup` would otherwise hide the class behind its module.
+        if name in _HOMES and isinstance(value, ModuleType):
+            value = getattr(value, name)
+        super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package

@@ -1,0 +1,3 @@
+from pgsim.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Put on PYTHONPATH for the processes of a job."""

@@ -1,0 +1,96 @@
+"""Python runs this at the start of every process of a job, as its folder is first on PYTHONPATH.
+
+It stays small: nothing of pgsim is loaded until the process imports torch.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import os
+import sys
+from collections.abc import Iterator
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+
+
+def _log(**fields: object) -> None:
+    import json
+
+    path = os.path.join(os.environ["PGSIM_JOB"], "events.jsonl")
+    with open(path, "ab", buffering=0) as events:
+        events.write(json.dumps({**fields, "pid": os.getpid()}).encode() + b"\n")
+
+
+def announce_launch() -> None:
+    """Notes a process that a launcher gave a rank, which may die before it joins a group."""
+    rank = os.environ.get("RANK", "")
+    inherited = os.environ.get("PGSIM_LAUNCHED", "").partition("@")[0] == rank
+    if rank.isdecimal() and "WORLD_SIZE" in os.environ and not inherited:
+        os.environ["PGSIM_LAUNCHED"] = f"{rank}@{os.getpid()}"
+        _log(event="launched", rank=int(rank))
+
+
+def _import_supervisors_pgsim() -> None:
+    if "pgsim" not in sys.modules:
+        path = os.path.join(os.path.dirname(_HERE), "__init__.py")
+        spec = importlib.util.spec_from_file_location("pgsim", path)
+        assert spec is not None and spec.loader is not None
+        sys.modules["pgsim"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["pgsim"])
+
+
+@contextlib.contextmanager
+def _failing_the_run() -> Iterator[None]:
+    """A job that catches the error must not pass with no simulation."""
+    try:
+        yield
+    except Exception as error:
+        _log(event="error", message=str(error))
+        raise
+
+
+class _TorchFinder:
+    """Finds torch as Python would, and wraps its import."""
+
+    def find_spec(self, name: str, path: None = None, target: None = None) -> ModuleSpec | None:
+        if name != "torch":
+            return None
+        others = (finder for finder in sys.meta_path if finder is not self)
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
+        if spec is None or spec.loader is None or spec.origin is None:
+            return spec
+        import_torch, origin = spec.loader.exec_module, spec.origin
+
+        def import_torch_simulated(module: ModuleType) -> None:
+            from pathlib import Path
+
+            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+            with _failing_the_run():
+                _import_supervisors_pgsim()
+                from pgsim.rank.job import JobMember
+
+                member = JobMember(Path(origin).parent)
+            import_torch(module)
+            with _failing_the_run():
+                member.after_torch_import()
+
+        spec.loader.exec_module = import_torch_simulated  # type: ignore[method-assign]
+        return spec
+
+
+def _run_users_sitecustomize() -> None:
+    rest = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
+    spec = PathFinder.find_spec("sitecustomize", rest)
+    if spec is not None and spec.loader is not None:
+        sys.modules["sitecustomize"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["sitecustomize"])
+
+
+if __name__ == "sitecustomize":
+    if "PGSIM_JOB" in os.environ:
+        announce_launch()
+        sys.meta_path.insert(0, _TorchFinder())  # type: ignore[arg-type]
+    _run_users_sitecustomize()

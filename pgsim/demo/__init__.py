@@ -1,0 +1,61 @@
+"""`pgsim demo`: a 4-rank job, a fault and the verdict."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from pgsim.errors import PgsimError
+from pgsim.job.output import Outlet
+from pgsim.job.request import make_request
+from pgsim.job.summary import summarize
+from pgsim.job.supervisor import supervise
+
+_FAULT = "hang rank=2 step=3"
+_TIMEOUT_MESSAGE = "Watchdog caught collective operation timeout"
+_INTRODUCTION = f"""\
+A plain DDP job trains on 4 simulated GPUs, with the fault '{_FAULT}'.
+Its timeout is 8 s, and torch's wait for dumps is cut from 60 s to 2 s.
+Of torch's long error output, only the timeouts are shown.
+"""
+
+
+class _Digest:
+    """Prints the job's own lines and each rank's timeout, as they come."""
+
+    def __init__(self) -> None:
+        self._partial = b""
+
+    def __call__(self, data: bytes) -> None:
+        *lines, self._partial = (self._partial + data).split(b"\n")
+        for line in (raw.decode(errors="replace") for raw in lines):
+            if line.startswith(("4 ranks on", "step ")):
+                print(f"  {line}", flush=True)
+            elif (
+                _TIMEOUT_MESSAGE in line and "ProcessGroupNCCL.cpp" in line and "PG ID" not in line
+            ):
+                print(f"  {line[line.find('ProcessGroupNCCL.cpp') - 1 :].strip()}", flush=True)
+
+
+def run_demo() -> int:
+    print(_INTRODUCTION, flush=True)
+    # The user's own settings could turn off what the demo shows.
+    tuning = ("TORCH_NCCL_", "NCCL_", "CUDA_VISIBLE_DEVICES", "PGSIM_DEVICE")
+    environment = {name: text for name, text in os.environ.items() if not name.startswith(tuning)}
+    with tempfile.TemporaryDirectory(prefix="pgsim-demo-") as folder:
+        request = make_request(
+            [Path(__file__).with_name("train.py")],
+            world_size=4,
+            faults=[_FAULT],
+            out=folder,
+            env={**environment, "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "500"},
+        )
+        run = supervise(request, [Outlet(_Digest())])
+        output = run.output
+    if run.interrupted_by:
+        return run.exit_code
+    print(f"\n{summarize(run, with_folder=False)}")
+    if run.errors or run.outcome != "failed" or _TIMEOUT_MESSAGE not in output:
+        raise PgsimError(f"the demo did not end as it should. Its output ended:\n{output[-4000:]}")
+    print("One rank hung, its peers blocked, and torch's own watchdog ended the job. Now yours:")
+    print(f"  pgsim run --fault '{_FAULT}' -- torchrun --nproc-per-node 4 train.py")
+    return 0

@@ -1,0 +1,1 @@
+"""The fault language: its catalogue, single specs and plan files."""

@@ -1,0 +1,94 @@
+"""Parsers for the values in faults, plans and options.
+
+Each takes text and raises ValueError with the valid choices, to follow the words "expected".
+"""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal
+
+MAX_RANKS = 1024
+MAX_COUNT = 10**18
+MAX_SECONDS = 365 * 86400
+
+Ranks = tuple[int, ...] | Literal["all", "random"]
+
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
+_SECONDS_IN = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_DURATION_PART = re.compile(rf"({_NUMBER}) *(ms|sec|s|min|m|h|d) *")
+
+
+def shown(value: object) -> str:
+    """A user's value, quoted and short enough for one line."""
+    text = repr(value)
+    return text if len(text) <= 120 else text[:117] + "..."
+
+
+def choices_for(word: str, choices: Iterable[str]) -> str:
+    choices = list(choices)
+    guess = difflib.get_close_matches(word[:100], choices, n=1)
+    return f"one of {', '.join(choices)}" + (f". Did you mean {guess[0]}?" if guess else "")
+
+
+def whole_number(least: int, most: int = MAX_COUNT) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if re.fullmatch(r"[0-9]{1,20}", text) and least <= int(text) <= most:
+            return int(text)
+        raise ValueError(f"a whole number from {least}" + (f" to {most}" * (most != MAX_COUNT)))
+
+    return parse
+
+
+def one_of(choices: Iterable[str], aliases: Mapping[str, str] = {}) -> Callable[[str], str]:
+    known = {name.lower(): name for name in choices}
+
+    def parse(text: str) -> str:
+        word = aliases.get(text.lower(), text).lower()
+        if word not in known:
+            raise ValueError(choices_for(text, known.values()))
+        return known[word]
+
+    return parse
+
+
+def name(text: str) -> str:
+    if not text or not text.isprintable():
+        raise ValueError("a name, such as default_pg")
+    return text
+
+
+def ranks(text: str) -> Ranks:
+    if text.lower() == "all":
+        return "all"
+    if text.lower() == "random":
+        return "random"
+    try:
+        rank = whole_number(0, MAX_RANKS - 1)
+        return tuple(sorted({rank(part.strip()) for part in text.split(",")}))
+    except ValueError:
+        raise ValueError(
+            f"a rank from 0 to {MAX_RANKS - 1}, a list such as 1,3, random or all"
+        ) from None
+
+
+def duration(text: str) -> float:
+    """Seconds, from `600`, `600s`, `10m` or `1h30m`."""
+    text = text.lower()[:100]
+    if re.fullmatch(_NUMBER, text):
+        text += "s"
+    seconds = sum(float(n) * _SECONDS_IN[unit] for n, unit in _DURATION_PART.findall(text))
+    if _DURATION_PART.sub("", text) or not 1e-6 <= seconds <= MAX_SECONDS:
+        raise ValueError("a duration above zero and up to 365d, such as 200ms, 30s, 10m or 1h30m")
+    return round(seconds, 6)
+
+
+def byte_size(text: str) -> int:
+    match = re.fullmatch(rf"({_NUMBER}) *(?:([kmgt])(i?)b?|b)?", text.lower()[:100])
+    if match:
+        number, prefix, binary = match.groups()
+        power = " kmgt".index(prefix or " ")
+        size = int(float(number) * (1024 if binary else 1000) ** power)
+        if 32 << 20 <= size <= 1 << 40:
+            return size
+    raise ValueError("a size from 32MiB to 1TiB, such as 8GiB")

@@ -1,0 +1,1 @@
+"""Running a job from outside: its processes, its folder and its report."""

@@ -1,0 +1,43 @@
+"""The environment that takes pgsim into every process of a job."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from pgsim.errors import PgsimError
+from pgsim.job.folder import RunFolder
+from pgsim.native.libraries import Libraries
+
+_BOOT = Path(__file__).resolve().parent.parent / "_boot"
+
+
+def with_own_programs(base: Mapping[str, str]) -> dict[str, str]:
+    """Makes `python` and `torchrun` those beside pgsim, if its environment is not activated."""
+    environment = dict(base)
+    path, own = base.get("PATH", os.defpath), str(Path(sys.executable).parent)
+    environment["PATH"] = path if own in path.split(os.pathsep) else own + os.pathsep + path
+    return environment
+
+
+def job_environment(
+    base: Mapping[str, str], folder: RunFolder, libraries: Libraries
+) -> dict[str, str]:
+    environment = {**base, "PGSIM_JOB": str(folder.job)}
+    environment.pop("PGSIM_LAUNCHED", None)  # This run may itself be part of a job.
+
+    def prepend(name: str, entry: Path | str) -> None:
+        if os.pathsep in str(entry):
+            raise PgsimError(f"{name} cannot hold {entry}. Fix: move it to a path with no colon")
+        others = environment.get(name, "").split(os.pathsep) if environment.get(name) else []
+        environment[name] = os.pathsep.join(dict.fromkeys([str(entry), *others]))
+
+    prepend("PYTHONPATH", _BOOT)
+    if re.search(r"\s", str(libraries.preload)):
+        # The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
+        prepend("LD_LIBRARY_PATH", libraries.preload.parent)
+        prepend("LD_PRELOAD", libraries.preload.name)
+    else:
+        prepend("LD_PRELOAD", libraries.preload)
+    return environment

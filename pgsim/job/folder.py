@@ -1,0 +1,106 @@
+"""The run's folder. Nothing in it is ever deleted unless pgsim put it there."""
+
+import contextlib
+import fcntl
+import os
+import re
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from pgsim.errors import UsageError
+
+_MARK = "job/pgsim-run"
+_OWN_FILES = re.compile(
+    r"(report|plan)\.json(\.part)?|output\.log|dumps(/rank_\d+)?"
+    r"|job(/(pgsim-run|job\.json|counters|events\.jsonl))?"
+)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def job(self) -> Path:
+        """What the processes of the job share."""
+        return self.path / "job"
+
+    @property
+    def dumps(self) -> Path:
+        return self.path / "dumps"
+
+    @property
+    def output(self) -> Path:
+        return self.path / "output.log"
+
+    def write(self, name: str, text: str) -> None:
+        """A reader sees all of the file or none of it."""
+        part = self.path / f"{name}.part"
+        part.write_text(text)
+        part.replace(self.path / name)
+
+
+def require_usable(path: Path) -> None:
+    """It may be missing, empty, or an earlier run with nothing added."""
+    advice = "expected a new or empty folder, or one that holds only an earlier run"
+    try:
+        if os.path.lexists(path) and not path.is_dir():
+            raise UsageError(f"out is {str(path)!r}, which is not a folder; {advice}")
+        is_run = (path / _MARK).is_file()
+        for entry in path.rglob("*"):
+            name = entry.relative_to(path).as_posix()
+            if entry.is_symlink() or not (is_run and _OWN_FILES.fullmatch(name)):
+                raise UsageError(f"out is {str(path)!r}, which holds {name!r}; {advice}")
+    except OSError as error:
+        raise UsageError(f"out is {str(path)!r}: {error.strerror}; {advice}") from None
+
+
+@contextlib.contextmanager
+def open_run_folder(path: Path | None) -> Iterator[RunFolder]:
+    """Makes or empties the folder, and keeps other runs out of it meanwhile."""
+    try:
+        path = _new_default_folder() if path is None else path
+        path.mkdir(parents=True, exist_ok=True)
+        lock = os.open(path, os.O_RDONLY)
+    except OSError as error:
+        raise _unwritable(error) from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"out is {str(path)!r}, which another run is using") from None
+        require_usable(path)
+        folder = RunFolder(path.absolute())
+        try:
+            _prepare(folder)
+        except OSError as error:
+            raise _unwritable(error) from None
+        yield folder
+    finally:
+        os.close(lock)
+
+
+def _prepare(folder: RunFolder) -> None:
+    mark = folder.path / _MARK
+    for entry in list(folder.path.rglob("*")):
+        if entry.is_file() and entry != mark:
+            entry.unlink()
+    folder.job.mkdir(exist_ok=True)
+    mark.write_text("pgsim made this folder, and a later run with the same --out replaces it.\n")
+    folder.dumps.mkdir(exist_ok=True)
+
+
+def _new_default_folder() -> Path:
+    parent = Path("pgsim-runs")
+    parent.mkdir(exist_ok=True)
+    return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
+
+
+def _unwritable(error: OSError) -> UsageError:
+    return UsageError(
+        f"cannot make the run's folder at {error.filename!r}: {error.strerror}; "
+        "give --out a folder that you can write to"
+    )

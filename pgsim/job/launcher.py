@@ -1,0 +1,126 @@
+"""The launcher behind `pgsim run -n`: torchrun's behaviour on one host, with one import of torch.
+
+python -u launcher.py WORLD_SIZE SCRIPT ARGS...
+"""
+
+import os
+import signal
+import socket
+import sys
+import time
+import types
+from importlib.machinery import SourceFileLoader
+
+# What torchrun gives a rank between SIGTERM and SIGKILL.
+GRACE_SECONDS = 30
+ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+
+
+def shared_environment(world_size: int, port: int) -> dict[str, str]:
+    defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
+    if world_size > 1:
+        defaults["OMP_NUM_THREADS"] = "1"
+    return {
+        **{name: os.environ.get(name, value) for name, value in defaults.items()},
+        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(world_size)),
+        "GROUP_RANK": "0",
+        "GROUP_WORLD_SIZE": "1",
+        "ROLE_NAME": "default",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "TORCHELASTIC_RUN_ID": "none",
+        "TORCHELASTIC_RESTART_COUNT": "0",
+        "TORCHELASTIC_MAX_RESTARTS": "0",
+        "TORCHELASTIC_USE_AGENT_STORE": "True",
+    }
+
+
+def become_rank(rank: int) -> None:
+    import torch
+
+    from pgsim._boot.sitecustomize import announce_launch
+    from pgsim.rank.job import expect_launched_rank
+    from pgsim.rank.simulation import Simulation
+
+    os.setsid()
+    os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)))
+    os.environ.pop("PGSIM_LAUNCHED", None)
+    announce_launch()
+    assert Simulation.current is not None
+    expect_launched_rank(Simulation.current.extension)
+    # Separate processes would have drawn separate seeds.
+    torch.default_generator.seed()
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+
+
+def run_as_main(argv: list[str]) -> None:
+    sys.argv = argv
+    path = os.path.abspath(argv[0])
+    loader = SourceFileLoader("__main__", path)
+    main = sys.modules["__main__"] = types.ModuleType("__main__")
+    main.__dict__.update(__file__=path, __loader__=loader, __builtins__=sys.modules["builtins"])
+    try:
+        exec(compile(loader.get_data(path), path, "exec", dont_inherit=True), main.__dict__)
+    except Exception as error:
+        # The traceback starts in the script, as it would without a launcher.
+        error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        sys.excepthook(type(error), error, error.__traceback__)
+        sys.exit(1)
+
+
+def supervise(ranks: set[int]) -> int:
+    """Ends the others at the first failure. Returns the exit status."""
+    status, deadline = 0, float("inf")
+
+    def end_all(number: int, reason: int) -> None:
+        nonlocal status, deadline
+        status, deadline = status or reason, min(deadline, time.monotonic() + GRACE_SECONDS)
+        for pid in ranks:
+            os.kill(pid, number)
+
+    while ranks:
+        received = signal.sigtimedwait({signal.SIGCHLD, *ENDING_SIGNALS}, 1)
+        if received is not None and received.si_signo != signal.SIGCHLD:
+            end_all(received.si_signo, 128 + received.si_signo)
+        ended = dict(os.waitpid(pid, os.WNOHANG) for pid in ranks)
+        ranks -= ended.keys()
+        if any(ended.values()) and not status:
+            end_all(signal.SIGTERM, 1)
+        if time.monotonic() > deadline:
+            end_all(signal.SIGKILL, 1)
+    return status
+
+
+def main() -> None:
+    world_size, argv = int(sys.argv[1]), sys.argv[2:]
+    if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
+        sys.path[0] = os.path.dirname(os.path.realpath(argv[0]))
+    listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+    port = listener.getsockname()[1]
+    os.environ.update(shared_environment(world_size, port))
+    # Blocked before any thread exists, so that all of them leave the signals to sigtimedwait.
+    unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *ENDING_SIGNALS})
+    import torch.distributed
+
+    ranks = set()
+    for rank in range(world_size):
+        if (pid := os.fork()) == 0:
+            listener.close()
+            become_rank(rank)
+            signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+            run_as_main(argv)
+            return
+        ranks.add(pid)
+
+    # As under torchrun, the store is the launcher's, and so outlives any rank.
+    store = torch.distributed.TCPStore(
+        "127.0.0.1", port, is_master=True, master_listen_fd=listener.detach()
+    )
+    status = supervise(ranks)
+    del store
+    os._exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""The files that the processes of a job share. csrc/core/job.h is the other side."""
+
+import contextlib
+import json
+import struct
+import sysconfig
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pgsim.faults.plan import Plan
+from pgsim.job.folder import RunFolder
+from pgsim.native.installation import Torch
+from pgsim.native.libraries import Libraries
+
+_SLOT = struct.Struct("56sq")
+_COUNTER_SLOTS = 1 << 17
+
+Event = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class JobState:
+    counters: Counter[str]
+    events: list[Event]
+    """In the order in which they happened."""
+
+    def of_kind(self, kind: str, **fields: object) -> list[Event]:
+        wanted = {"event": kind, **fields}.items()
+        return [event for event in self.events if wanted <= event.items()]
+
+    def distinct(self, kind: str, field: str, **fields: object) -> list[Any]:
+        return list(dict.fromkeys(event[field] for event in self.of_kind(kind, **fields)))
+
+
+def create_state(folder: RunFolder, plan: Plan, torch: Torch, libraries: Libraries) -> None:
+    job = {
+        "built_for": [torch.version, torch.git_version, sysconfig.get_config_var("SOABI")],
+        "libraries": [str(libraries.core_folder), str(libraries.torch_folder)],
+        "dump_prefix": str(folder.dumps / "rank_"),
+        "faults": [
+            fault.native_fields(index, plan.random_pick(index))
+            for index, fault in enumerate(plan.faults)
+        ],
+    }
+    (folder.job / "job.json").write_text(json.dumps(job, indent=2))
+    (folder.job / "events.jsonl").touch()
+    with (folder.job / "counters").open("wb") as counters:
+        counters.truncate(_COUNTER_SLOTS * _SLOT.size)
+
+
+def collect_state(folder: RunFolder) -> JobState:
+    """Call once every process has ended."""
+    return JobState(
+        _take_counters(folder.job / "counters"), _read_events(folder.job / "events.jsonl")
+    )
+
+
+def _take_counters(path: Path) -> Counter[str]:
+    counters: Counter[str] = Counter()
+    with path.open("r+b") as file:
+        for name, value in _SLOT.iter_unpack(file.read()):
+            if not name[0]:
+                break
+            counters[name.rstrip(b"\0").decode()] = value
+        # The rest is a hole, which a copy of the folder would fill.
+        file.truncate(len(counters) * _SLOT.size)
+    return counters
+
+
+def _read_events(path: Path) -> list[Event]:
+    events = []
+    for line in path.read_bytes().split(b"\n"):
+        # A full disk can cut a line short.
+        with contextlib.suppress(ValueError):
+            events.append(json.loads(line.decode(errors="replace")))
+    return events

@@ -1,0 +1,75 @@
+"""The few lines that follow a job's output."""
+
+import itertools
+from collections.abc import Iterator
+
+from pgsim.job.ranks import RankResult
+from pgsim.job.report import FaultResult, Firing, Run
+
+_MAX_LISTED = 4
+
+
+def summarize(run: Run, *, with_folder: bool = True) -> str:
+    lines = [*_lines(run), *([f"the report is in {run.folder}"] * with_folder)]
+    return "".join(f"pgsim: {_printable(line)}\n" for line in lines)
+
+
+def _lines(run: Run) -> Iterator[str]:
+    ending = f"was interrupted by {run.interrupted_by}" if run.interrupted_by else run.outcome
+    status = f" with status {run.command_exit_code}" * bool(run.command_exit_code)
+    yield f"the job {ending}{status} after {run.real_seconds:.1f} s (seed {run.seed})"
+    for fault in run.faults:
+        if fault.fired:
+            yield from _describe_fault(fault)
+    yield from _describe_ranks(run)
+    if not run.used_devices:
+        yield "  no process used a simulated device"
+    for name in run.unsimulated[:_MAX_LISTED]:
+        yield f"  refused, as it is not simulated: {name}"
+    expected = run.options["expect"]
+    if expected and expected != run.outcome:
+        yield f"expected the outcome {expected}, but it is {run.outcome}"
+    for error in run.errors:
+        yield f"error: {error}"
+
+
+def _describe_fault(fault: FaultResult) -> Iterator[str]:
+    places = [_describe_firing(firing) for firing in fault.firings[:_MAX_LISTED]]
+    more = f" and {fault.fired - _MAX_LISTED} more" * (fault.fired > _MAX_LISTED)
+    yield f"  '{fault.spec}' fired on {', '.join(places)}{more}"
+    for miss in fault.misses[:_MAX_LISTED]:
+        yield f"    but not everywhere: {miss}"
+
+
+def _describe_firing(firing: Firing) -> str:
+    details = [
+        firing.step and f"step {firing.step}",
+        firing.op,
+        firing.seq and f"SeqNum={firing.seq}",
+    ]
+    known = ", ".join(str(detail) for detail in details if detail)
+    return f"rank {firing.rank}" + f" ({known})" * bool(known)
+
+
+def _describe_ranks(run: Run) -> Iterator[str]:
+    def fate(rank: RankResult) -> tuple[int, str]:
+        if rank.signal:
+            return rank.attempt, f"ended by {rank.signal}"
+        known = rank.exit_code is not None
+        return rank.attempt, f"exited with {rank.exit_code}" if known else "ended unobserved"
+
+    for (attempt, ending), group in itertools.groupby(sorted(run.ranks, key=fate), key=fate):
+        numbers = [rank.rank for rank in group]
+        prefix = f"attempt {attempt}: " * (run.attempts > 1)
+        yield f"  {prefix}rank{'s' * (len(numbers) > 1)} {_as_ranges(numbers)} {ending}"
+
+
+def _as_ranges(numbers: list[int]) -> str:
+    groups = itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
+    runs = ([number for _, number in group] for _, group in groups)
+    return ", ".join(f"{run[0]}" + f"-{run[-1]}" * (len(run) > 1) for run in runs)
+
+
+def _printable(line: str) -> str:
+    """Group names and specs are the user's text, and must not drive the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)

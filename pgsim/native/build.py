@@ -1,0 +1,162 @@
+"""Builds what depends on the user's torch, once, into a cache.
+
+A build happens in a scratch folder and is renamed into place. The lock is an flock on the cache
+folder itself, so it ends with its holder and leaves no file.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import platformdirs
+
+from pgsim.errors import PgsimError
+from pgsim.job.process_tree import ProcessTree
+from pgsim.native import toolchain
+from pgsim.native.installation import Torch, describe_for_cmake, find_torch
+from pgsim.native.libraries import Libraries
+
+_PACKAGE = Path(__file__).resolve().parent.parent
+# A wheel carries the C++ sources and the libraries that need no torch. A checkout builds both.
+_IN_WHEEL = (_PACKAGE / "_source").is_dir()
+_SOURCE = _PACKAGE / "_source" if _IN_WHEEL else _PACKAGE.parent
+_PREBUILT = _PACKAGE / "_lib" if _IN_WHEEL else None
+_SCRATCH_PREFIX = "building-"
+# Each of the compilers that read torch's headers takes about a gigabyte.
+_MAX_COMPILERS = 4
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("PGSIM_CACHE") or platformdirs.user_cache_dir("pgsim")).absolute()
+
+
+def locate(torch: Torch, compiler: toolchain.Compiler) -> Libraries:
+    """Where the libraries for this torch and compiler are, or will be."""
+    digest = hashlib.sha256()
+    facts = (torch.version, torch.git_version, compiler.version, _IN_WHEEL)
+    digest.update(repr((*facts, sysconfig.get_config_var("SOABI"))).encode())
+    for pattern in ("CMakeLists.txt", "cmake/*.cmake", "csrc/*/*.cpp", "csrc/*/*.h"):
+        for source in sorted(_SOURCE.glob(pattern)):
+            digest.update(source.name.encode() + source.read_bytes())
+    folder = cache_folder() / f"cuda-{digest.hexdigest()[:16]}"
+    return Libraries(_PREBUILT or folder, folder)
+
+
+def is_built(libraries: Libraries) -> bool:
+    parts = (libraries.cuda, libraries.nvml, libraries.operators, libraries.extension)
+    return all(part.exists() for part in (libraries.core, libraries.preload, *parts))
+
+
+def ensure_built() -> Libraries:
+    torch, compiler = find_torch(), toolchain.find_compiler()
+    libraries = locate(torch, compiler)
+    if is_built(libraries):
+        return libraries
+    options = _cmake_options(torch)
+    try:
+        with _locked(libraries.torch_folder.parent):
+            if not is_built(libraries):
+                _say(f"building the simulator for torch {torch.version}; this happens once")
+                _build(libraries.torch_folder, options, compiler)
+    except OSError as error:
+        raise PgsimError(
+            f"cannot build in {cache_folder()}: {error.strerror}. "
+            "Fix: set PGSIM_CACHE to a folder that you can write to"
+        ) from None
+    return libraries
+
+
+def _say(message: str) -> None:
+    print(f"pgsim: {message}", file=sys.stderr, flush=True)
+
+
+def _cmake_options(torch: Torch) -> list[str]:
+    """Also checks that everything needed is there, before any of it is compiled."""
+    toolchain.find_python_header()
+    toolchain.find_tool("cmake")
+    settings = {
+        "PGSIM_INSTALLATION": describe_for_cmake(torch),
+        "PGSIM_PREBUILT": _PREBUILT or "",
+        "PGSIM_WITH_TESTS": "OFF",
+        "Python_EXECUTABLE": sys.executable,
+        "CMAKE_MAKE_PROGRAM": toolchain.find_tool("ninja"),
+    }
+    return ["-GNinja", *(f"-D{name}={value}" for name, value in settings.items())]
+
+
+@contextlib.contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            _say("waiting for another process to finish building the simulator")
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _build(target: Path, options: list[str], compiler: toolchain.Compiler) -> None:
+    for abandoned in target.parent.glob(f"{_SCRATCH_PREFIX}{target.name}-*"):
+        shutil.rmtree(abandoned, ignore_errors=True)
+    started = time.monotonic()
+    cmake = toolchain.find_tool("cmake")
+    jobs = min(len(os.sched_getaffinity(0)), _MAX_COMPILERS)
+    prefix = f"{_SCRATCH_PREFIX}{target.name}-"
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=target.parent) as scratch:
+        environment = {
+            **os.environ,
+            "CXX": compiler.command,
+            "NINJA_STATUS": "[%f/%t] ",
+            "TMPDIR": scratch,
+        }
+
+        def run(command: list[str], on_line: Callable[[str], None]) -> None:
+            _run_tool(command, environment, Path(scratch), on_line)
+
+        run([cmake, "-S", str(_SOURCE), "-B", scratch, *options], lambda line: None)
+        run([cmake, "--build", scratch, "-j", str(jobs)], lambda line: _show(line, started))
+        shutil.rmtree(target, ignore_errors=True)
+        Path(scratch, "lib").rename(target)
+
+
+def _show(line: str, started: float) -> None:
+    if step := re.match(r"\[(\d+)/(\d+)\] (Building|Linking)", line):
+        _say(f"built {step[1]} of {step[2]} parts ({time.monotonic() - started:.0f} s)")
+
+
+def _run_tool(
+    command: list[str], environment: dict[str, str], scratch: Path, on_line: Callable[[str], None]
+) -> None:
+    lines = []
+    reader, writer = os.pipe()
+    with (
+        open(reader, errors="replace") as output,
+        ProcessTree(
+            command, environment, (subprocess.DEVNULL, writer, writer), scratch=scratch
+        ) as tree,
+    ):
+        os.close(writer)
+        for line in output:
+            lines.append(line)
+            on_line(line)
+        status = tree.wait()
+    if status != 0:
+        reasons = [line for line in lines if "error" in line.lower()][:10] or lines[-20:]
+        raise PgsimError(
+            "the build failed. It needs GCC 11, Clang 16 or newer; `pgsim doctor` shows what was "
+            f"found.\n{''.join(reasons).rstrip()}"
+        )

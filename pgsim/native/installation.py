@@ -1,0 +1,93 @@
+"""Finds the installed torch and the vendors' headers, without importing torch.
+
+Run as a module, it prints their folders as JSON for CMake.
+"""
+
+import importlib.util
+import json
+import re
+import shlex
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from pgsim.errors import PgsimError
+
+TESTED_TORCH = "2.14.1"
+
+
+def pip_install(*requirements: str) -> str:
+    return shlex.join([sys.executable, "-m", "pip", "install", *requirements])
+
+
+@dataclass(frozen=True)
+class Torch:
+    folder: Path
+    version: str
+    git_version: str
+    cuda: str
+
+    @property
+    def is_tested(self) -> bool:
+        return self.version.split(".")[:2] == TESTED_TORCH.split(".")[:2]
+
+
+@dataclass(frozen=True)
+class VendorHeaders:
+    cuda: Path
+    nccl: Path
+
+
+def find_torch() -> Torch:
+    spec = importlib.util.find_spec("torch")
+    fix = pip_install(f"torch=={TESTED_TORCH}")
+    if spec is None or spec.origin is None:
+        raise PgsimError(f"torch is not installed. Fix: {fix}")
+    return read_torch(Path(spec.origin).parent)
+
+
+def read_torch(folder: Path) -> Torch:
+    text = (folder / "version.py").read_text()
+    facts = dict(re.findall(r"""^(\w+)[^=\n]*= *['"](.*)['"]""", text, re.MULTILINE))
+    if "cuda" not in facts:
+        fix = pip_install("--force-reinstall", f"torch=={TESTED_TORCH}")
+        raise PgsimError(
+            f"torch {facts['__version__']} is not a CUDA build, so it has no ProcessGroupNCCL. "
+            f"The CUDA build needs no GPU. Fix: {fix}"
+        )
+    return Torch(folder, facts["__version__"], facts.get("git_version", ""), facts["cuda"])
+
+
+def find_vendor_headers(torch: Torch) -> VendorHeaders:
+    major = torch.cuda.partition(".")[0]
+    if int(major) < 13:
+        raise PgsimError(
+            f"torch {torch.version} is built for CUDA {torch.cuda}, and pgsim needs CUDA 13. "
+            f"Fix: {pip_install('--force-reinstall', f'torch=={TESTED_TORCH}')}"
+        )
+    # torch's libraries look for the vendor wheels here too.
+    nvidia = torch.folder.parent / "nvidia"
+    headers = VendorHeaders(nvidia / f"cu{major}" / "include", nvidia / "nccl" / "include")
+    wheel_of = {
+        headers.cuda / "cuda_runtime_api.h": f"nvidia-cuda-runtime=={torch.cuda}.*",
+        headers.cuda / "crt" / "host_defines.h": f"nvidia-cuda-crt=={torch.cuda}.*",
+        headers.cuda / "cccl" / "cuda" / "version": f"nvidia-cuda-cccl=={torch.cuda}.*",
+        headers.nccl / "nccl.h": f"nvidia-nccl-cu{major}",
+    }
+    if missing := [header for header in wheel_of if not header.exists()]:
+        fix = pip_install(*(wheel_of[header] for header in missing))
+        raise PgsimError(f"the header {missing[0]} is missing. Fix: {fix}")
+    return headers
+
+
+def describe_for_cmake(torch: Torch) -> str:
+    headers = find_vendor_headers(torch)
+    folders = {"torch": torch.folder, "cuda_include": headers.cuda, "nccl_include": headers.nccl}
+    return json.dumps(folders, default=str)
+
+
+if __name__ == "__main__":
+    try:
+        print(describe_for_cmake(find_torch()))
+    except PgsimError as error:
+        sys.exit(str(error))

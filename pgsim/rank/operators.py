@@ -1,0 +1,41 @@
+"""Points torch's CUDA operators at the simulated device."""
+
+import warnings
+from collections.abc import Callable
+
+import torch
+
+from pgsim.native.extension import Extension
+
+# Its registrations last as long as it does.
+_library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+
+
+def install(extension: Extension) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # torch warns when a kernel is replaced.
+        for name in torch.ops.pgsim.redirect_cuda_operators():
+            _library.impl(name, _decomposed(name, extension), "CUDA")  # type: ignore[no-untyped-call]
+    # These choose kernels that have no CPU twin. Without them torch takes its portable paths.
+    torch.backends.cudnn.enabled = False
+    torch.backends.cuda.enable_flash_sdp(False)
+    torch.backends.cuda.enable_mem_efficient_sdp(False)
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    # The one kernel that Python launches with no operator. Tests use it to keep a stream busy.
+    torch._C._cuda_sleep = torch.ops.pgsim.sleep
+
+
+def _decomposed(name: str, extension: Extension) -> Callable[..., object]:
+    """A kernel for an operator with no CPU kernel: torch's decomposition of it, or an error."""
+
+    def kernel(*args: object, **kwargs: object) -> object:
+        from torch._decomp import decomposition_table
+
+        packet, _, overload = name.removeprefix("aten::").partition(".")
+        operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
+        if operator not in decomposition_table:
+            extension.log_unsimulated(name)
+            raise NotImplementedError(f"pgsim does not simulate {name}: it has no CPU kernel")
+        return decomposition_table[operator](*args, **kwargs)
+
+    return kernel
