@@ -57,8 +57,8 @@ class SimulatedProcessGroup(_ProcessGroup, Switches):
             options._timeout = timeout
 
         _ProcessGroup.__init__(self, store, rank, world_size)
-        subclass = _simulation.extension.SimulatedProcessGroupNCCL(
-            store, rank, world_size, options, blocking_wait=blocking_wait, survives_termination=True
+        subclass = _simulation.make_backend(
+            store, rank, world_size, options, hands_on=True, blocking_wait=blocking_wait
         )
         self._set_default_backend(self.BackendType.NCCL)
         self._register_backend(torch.device("cuda"), self.BackendType.NCCL, subclass)

@@ -38,11 +38,6 @@ def _create_backend(group: Any, options: Any) -> Any:
     if group.split_from is not None:
         options.split_from = group.split_from
         options.split_color = _process_group_color(group.global_ranks_in_group)
-    return Simulation.current.extension.SimulatedProcessGroupNCCL(
-        group.store,
-        group.group_rank,
-        group.group_size,
-        options,
-        blocking_wait=None,
-        survives_termination=False,
+    return Simulation.current.make_backend(
+        group.store, group.group_rank, group.group_size, options, hands_on=False
     )

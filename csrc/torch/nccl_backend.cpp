@@ -37,7 +37,7 @@ SimulatedProcessGroupNCCL::SimulatedProcessGroupNCCL(c10::intrusive_ptr<c10d::St
     : ProcessGroupNCCL(std::move(store), rank, size, std::move(options)),
       survivesTermination_(settings.survivesTermination),
       simulatedError_(std::make_exception_ptr(
-          C10_BUILD_ERROR(DistBackendError, "NCCL error: simulated by pgsim's simulate_error()"))) {
+          c10::DistBackendError("NCCL error: simulated by pgsim's simulate_error()"))) {
   const auto& globalRanks = options_->global_ranks_in_group;
   installDumpWriter(globalRanks.empty() ? rank : static_cast<int>(globalRanks.at(rank)));
   // The base class has started its threads, and they read both of the things that change here.
@@ -62,7 +62,6 @@ SimulatedProcessGroupNCCL::~SimulatedProcessGroupNCCL() {
   }
   resetTimeout();
   handovers_.clear();
-  withdrawSimulatedErrors();
   stopThreads();
 }
 
@@ -163,8 +162,8 @@ void SimulatedProcessGroupNCCL::shutdown() {
 
 void SimulatedProcessGroupNCCL::abort() {
   resetTimeout();
-  ProcessGroupNCCL::abort();
   withdrawSimulatedErrors();
+  ProcessGroupNCCL::abort();
 }
 
 // The watchdog of an aborted group no longer looks for errors, so it must not find ours. If it has
@@ -257,8 +256,8 @@ void SimulatedProcessGroupNCCL::failWatchdogCopy(SimulatedWorkNCCL& work,
   handovers_.push_back(std::async(std::launch::async, [=, this, lifetime = work.lifetime()] {
     while (true) {
       // Read before the look: a work that is gone has been enqueued, or never will be.
-      const bool lastLook = lifetime.expired() || terminateProcessGroup_;
-      if (changeCopy() || lastLook) {
+      const bool lastLook = lifetime.expired();
+      if (terminateProcessGroup_ || changeCopy() || lastLook) {
         break;
       }
       Clock::sleepFor(100us);

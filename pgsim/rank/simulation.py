@@ -4,10 +4,11 @@ import atexit
 import ctypes
 import importlib.util
 import sys
-from typing import cast
+import weakref
+from typing import Any, cast
 
 from pgsim.errors import PgsimError
-from pgsim.native.extension import Extension
+from pgsim.native.extension import Extension, SimulatedBackend
 from pgsim.native.libraries import Libraries
 
 # c10::cuda::device_count(), which keeps its first answer.
@@ -24,6 +25,8 @@ class Simulation:
         self.libraries = libraries
         self.simulates_devices = simulates_devices
         self._torch_came_first = "torch._C" in sys.modules
+        self._is_hands_on: weakref.WeakKeyDictionary[SimulatedBackend, bool]
+        self._is_hands_on = weakref.WeakKeyDictionary()
         self._core = ctypes.CDLL(str(libraries.core))
         if simulates_devices:
             # Being global and first makes the loader prefer it to the vendor's libraries.
@@ -49,7 +52,7 @@ class Simulation:
                 if torch.device("cuda") in group._device_types
             ]
         )
-        atexit.register(self.extension.release_all_dump_stalls)
+        atexit.register(self._release_for_exit)
         Simulation.current = self
         register_backend()
 
@@ -57,6 +60,31 @@ class Simulation:
     def devices_are_fixed(self) -> bool:
         """Whether anything has asked about the devices yet."""
         return bool(self._core.pgsim_host_exists())
+
+    def make_backend(
+        self,
+        store: object,
+        rank: int,
+        size: int,
+        options: object,
+        *,
+        hands_on: bool,
+        blocking_wait: bool | None = None,
+    ) -> Any:
+        """The C++ subclass. A `hands_on` one spares the process when torch would end it."""
+        backend = self.extension.SimulatedProcessGroupNCCL(
+            store, rank, size, options, blocking_wait=blocking_wait, survives_termination=hands_on
+        )
+        self._is_hands_on[backend] = hands_on
+        return backend
+
+    def _release_for_exit(self) -> None:
+        """torch destroys no backend at exit, and then waits for the device, which ours may hold."""
+        self.extension.release_all_dump_stalls()
+        for backend, hands_on in list(self._is_hands_on.items()):
+            backend.reset_timeout()
+            if hands_on:
+                backend.abort()
 
     def _load_extension(self) -> Extension:
         spec = importlib.util.spec_from_file_location("pgsim_torch", self.libraries.extension)

@@ -1,0 +1,105 @@
+import os
+import subprocess
+import sys
+import textwrap
+import warnings
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+import pgsim
+from pgsim.native.build import ensure_built
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+ROOT = Path(__file__).resolve().parent.parent
+JOBS = ROOT / "tests" / "jobs"
+# torch waits four times this for dumps before it ends a rank: a minute by default.
+QUICK = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "250", "TORCH_NCCL_COORD_CHECK_MILSEC": "100"}
+
+
+def pytest_sessionstart(session):
+    """A missing CUDA build of torch fails the suite; it never skips it."""
+    try:
+        ensure_built()
+    except pgsim.PgsimError as error:
+        pytest.exit(str(error), returncode=1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", "a skipped test is not a pass"
+    return report
+
+
+@pytest.fixture(scope="session")
+def torch():
+    """torch on simulated devices, in this process."""
+    pgsim.simulate_devices("cuda")
+    import torch
+
+    return torch
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(source, name="script.py"):
+        path = tmp_path / name
+        path.write_text(textwrap.dedent(source))
+        return path
+
+    return write
+
+
+@pytest.fixture
+def python(script, tmp_path):
+    """Runs source in a new interpreter, with no supervisor."""
+
+    def run(source, **env):
+        env = {**os.environ, **QUICK, "TORCH_FR_DUMP_TEMP_FILE": f"{tmp_path}/rank_", **env}
+        return subprocess.run(
+            [sys.executable, script(source)], env=env, capture_output=True, text=True, check=False
+        )
+
+    return run
+
+
+@pytest.fixture
+def run_job(tmp_path):
+    def run(*command, env=None, **options):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "pgsim:")
+            return pgsim.run(
+                command, out=tmp_path / "run", env={**os.environ, **QUICK, **(env or {})}, **options
+            )
+
+    return run
+
+
+@pytest.fixture
+def train(run_job):
+    """Runs examples/train.py on two ranks."""
+
+    def run(*faults, args=(), **options):
+        return run_job(
+            ROOT / "examples" / "train.py", *args, world_size=2, faults=faults, **options
+        )
+
+    return run
+
+
+@pytest.fixture
+def cli(tmp_path):
+    def run(*arguments, env=None, **options):
+        return subprocess.run(
+            [sys.executable, "-m", "pgsim", *map(str, arguments)],
+            cwd=tmp_path,
+            env={**os.environ, **(env or {})},
+            **{"capture_output": True, "text": True, "check": False, **options},
+        )
+
+    return run

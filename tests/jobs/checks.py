@@ -1,0 +1,25 @@
+"""Runs many checks in one job, because starting ranks costs more than any check."""
+
+import json
+import os
+import sys
+import traceback
+from pathlib import Path
+
+import torch
+
+
+def run_checks(namespace):
+    """Calls each `check_` function on this rank, and writes its traceback or None to a file."""
+    rank = int(os.environ["RANK"])
+    torch.cuda.set_device(rank)
+    results = {}
+    for name, check in namespace.items():
+        if name.startswith("check_"):
+            try:
+                check(rank)
+                results[name] = None
+            except Exception:
+                results[name] = traceback.format_exc()
+                traceback.print_exc()
+            Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(results))

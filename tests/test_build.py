@@ -1,0 +1,94 @@
+"""The first-use build and the packages."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import sysconfig
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from conftest import ROOT
+
+from pgsim import PgsimError
+from pgsim.native.installation import Torch, find_vendor_headers, read_torch
+
+
+def test_a_later_run_builds_nothing(cli):
+    result = cli("build")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert Path(result.stdout.strip(), "libcuda.so.1").exists()
+
+
+@pytest.mark.parametrize(("command", "status"), [("build", 125), ("demo", 125), ("doctor", 1)])
+def test_a_missing_compiler_gets_the_fix(cli, command, status):
+    result = cli(command, env={"CXX": "/no/compiler"})
+    assert result.returncode == status
+    assert "'/no/compiler', which does not run. Fix: sudo apt-get" in result.stdout + result.stderr
+
+
+def test_a_cpu_build_of_torch_gets_the_fix(tmp_path):
+    (tmp_path / "version.py").write_text("__version__ = '2.13.0+cpu'\ncuda: Optional[str] = None\n")
+    with pytest.raises(PgsimError, match=r"2\.13\.0\+cpu is not a CUDA build.*Fix: .*pip install"):
+        read_torch(tmp_path)
+
+
+def test_a_missing_header_gets_the_fix(tmp_path):
+    with pytest.raises(PgsimError, match=r"Fix: .*'nvidia-cuda-crt==13\.0\.\*'"):
+        find_vendor_headers(Torch(tmp_path / "torch", "2.14.1", "", "13.0"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_build_leaves_nothing(tmp_path, number):
+    with subprocess.Popen(
+        [sys.executable, "-m", "pgsim", "build"],
+        env={**os.environ, "PGSIM_CACHE": str(tmp_path)},
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as build:
+        assert any("built" in line for line in build.stderr), "the build showed no progress"
+        compilers = psutil.Process(build.pid).children(recursive=True)
+        build.send_signal(number)
+    deadline = time.monotonic() + 30
+    while any(tmp_path.iterdir()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert list(tmp_path.iterdir()) == []
+    assert not any(process.is_running() for process in compilers[1:])
+
+
+@pytest.mark.timeout(900)
+def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
+    def run(*command, **options):
+        result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result
+
+    source = tmp_path / "source"
+    generated = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "pgsim-runs")
+    shutil.copytree(ROOT, source, ignore=generated)
+    identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "all"]):
+        run("git", *arguments, cwd=source)
+    tools = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
+    # This builds the wheel from the source archive, so it tests that too.
+    run(sys.executable, "-m", "build", "--no-isolation", source, env={**os.environ, **tools})
+
+    for origin in (next(source.glob("dist/*.whl")), f"git+{source.as_uri()}"):
+        site, elsewhere = tmp_path / "site with a space", tmp_path / "elsewhere"
+        shutil.rmtree(site, ignore_errors=True)
+        elsewhere.mkdir(exist_ok=True)
+        env = {**os.environ, **tools, "PGSIM_CACHE": str(tmp_path / "cache")}
+        pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
+        run(*pip, "--target", site, origin, env=env)
+        demo = run(
+            site / "bin" / "pgsim", "demo", cwd=elsewhere, env={**env, "PYTHONPATH": str(site)}
+        )
+        assert "Watchdog caught collective operation timeout" in demo.stdout
+        assert "SIGABRT" in demo.stdout, "the preloaded library did not see the ranks end"
+        assert list(elsewhere.iterdir()) == []
+
+    (built,) = (tmp_path / "cache").iterdir()
+    assert not (built / "libpgsim_core.so").exists(), "the checkout ran, not the installed package"

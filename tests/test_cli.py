@@ -1,0 +1,52 @@
+import pytest
+
+from pgsim.faults.catalogue import KINDS, TRIGGER_KEYS
+
+STARTS = ["--", "touch", "started"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "parts"),
+    [
+        (["--fault", "hang rnak=1", *STARTS], ["rnak", "rank"]),
+        (["--plan", "missing.yaml", *STARTS], ["missing.yaml", "No such file"]),
+        (["--plan", ".", *STARTS], ["Is a directory"]),
+        (["--plan", "a", "--plan", "b", *STARTS], ["given 2 times"]),
+        (["--device", "tpu", *STARTS], ["'tpu'", "cuda"]),
+        (["--devices", "0", *STARTS], ["devices is '0'", "1 to 127"]),
+        (["--device-memory", "8", *STARTS], ["'8'", "8GiB"]),
+        (["--expect", "fail", *STARTS], ["'fail'", "completed, failed, hung"]),
+        (["--seed", "-1", *STARTS], ["seed is '-1'"]),
+        (["--clock", "fast", *STARTS], ["'fast'", "real"]),
+        (["--out", __file__, *STARTS], ["not a folder"]),
+        (["--falt", "x", *STARTS], ["--falt"]),
+        (["-n", "0", __file__], ["-n is '0'"]),
+        (["-n", "2", "missing.py"], ["'missing.py' does not exist"]),
+        (["-n", "2", "--fault", "kill rank=2", __file__], ["rank is 2", "from 0 to 1"]),
+        (["no-such-program"], ["'no-such-program' is not a program"]),
+        ([], ["COMMAND"]),
+    ],
+)
+def test_bad_usage_exits_2_before_anything_starts(cli, tmp_path, arguments, parts):
+    result = cli("run", *arguments, env={"PGSIM_CACHE": str(tmp_path / "cache")})
+    assert result.returncode == 2
+    assert [part for part in parts if part not in result.stderr] == []
+    assert "Traceback" not in result.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_summary_does_not_let_a_spec_drive_the_terminal(cli):
+    result = cli("run", "--fault", "kill\rrank=0", "true", text=False)
+    assert rb"'kill\rrank=0' never fired" in result.stderr
+
+
+def test_faults_lists_every_kind_and_key(cli):
+    listing = cli("faults").stdout
+    assert all(kind in listing for kind in KINDS)
+    assert all(f"{key.name}={key.example}" in listing for key in TRIGGER_KEYS)
+
+
+def test_doctor_tries_a_collective(cli):
+    result = cli("doctor")
+    assert result.returncode == 0, result.stdout
+    assert "a test collective works" in result.stdout

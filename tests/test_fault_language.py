@@ -1,0 +1,185 @@
+import contextlib
+import json
+import shlex
+
+import pytest
+from conftest import ROOT
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pgsim import UsageError
+from pgsim.faults import values
+from pgsim.faults.catalogue import KINDS, OPS, SIGNALS
+from pgsim.faults.plan import make_plan
+from pgsim.faults.reference import as_markdown, tables
+from pgsim.faults.spec import parse_fault
+
+COUNTS = st.integers(1, 10**9).map(str)
+VALUES = {
+    "rank": st.sampled_from(["all", "random"])
+    | st.lists(st.integers(0, 1023).map(str), min_size=1, max_size=4).map(",".join),
+    "op": st.sampled_from(OPS),
+    "group": st.text(min_size=1).filter(lambda text: text.isprintable() and text == text.strip()),
+    "seq": COUNTS,
+    "step": COUNTS,
+    "nth": COUNTS,
+    "for": st.builds(
+        "{}{}".format, st.integers(1, 999), st.sampled_from(["", "ms", "s", "m", "h"])
+    ),
+    "code": st.sampled_from(["remote", "system", "internal"]),
+    "signal": st.sampled_from(SIGNALS),
+}
+MAPPINGS = st.sampled_from(list(KINDS.values())).flatmap(
+    lambda kind: st.fixed_dictionaries(
+        {"kind": st.just(kind.name), "rank": VALUES["rank"]},
+        optional={key: VALUES[key] for key in kind.keys if key != "rank"},
+    )
+)
+
+
+@pytest.fixture
+def plan_from(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "plan.yaml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return make_plan(path=path, **options)
+
+    return read
+
+
+@given(MAPPINGS)
+def test_a_mapping_its_spec_and_the_canonical_form_are_one_fault(mapping):
+    fault = parse_fault(mapping)
+    words = [f"{key.upper()}={shlex.quote(text)}" for key, text in mapping.items() if key != "kind"]
+    assert parse_fault("  ".join([mapping["kind"].title(), *reversed(words)])) == fault
+    assert parse_fault(fault.canonical()) == fault
+    assert fault.values.keys() == mapping.keys() - {"kind"}
+
+
+@given(st.lists(st.sampled_from([*KINDS, *VALUES, *" =,'\"-.19e\0٣"]) | st.text(max_size=3)))
+def test_any_text_is_a_fault_or_a_usage_error(pieces):
+    with contextlib.suppress(UsageError):
+        fault = parse_fault("".join(pieces))
+        assert parse_fault(fault.canonical()) == fault
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [("600", 600), ("600s", 600), ("10M", 600), ("200ms", 0.2), ("1h30m", 5400), (".5 s", 0.5)],
+)
+def test_durations(text, seconds):
+    assert values.duration(text) == seconds
+
+
+@pytest.mark.parametrize(
+    ("spec", "parts"),
+    [
+        ("hnag rank=1", ["'hnag'", "hang, comm_error", "Did you mean hang?"]),
+        ("hang rnak=1", ["'rnak'", "rank, op, group", "Did you mean rank?"]),
+        ("hang rank=1 code=remote", ["hang has no key 'code'"]),
+        ("hang step=3", ["rank is missing"]),
+        ("hang rank=-1", ["rank is '-1'", "random or all"]),
+        ("hang rank=1,", ["rank is '1,'"]),
+        ("hang rank=1 step=0", ["step is '0'", "whole number from 1"]),
+        ("hang rank=1 step=", ["step is ''"]),
+        ("hang rank=1 step=2 step=3", ["step is given twice"]),
+        ("hang rank=1 op=allreduce", ["op is 'allreduce'", "Did you mean all_reduce?"]),
+        ("comm_error rank=1 code=7", ["code is '7'", "remote, system, internal"]),
+        ("hang rank = 1", ["'rank' is not key=value"]),
+        ("hang rank='1", ["no closing quotation"]),
+        ("", ["unknown kind ''"]),
+        ({"rank": 1}, ["needs the key kind"]),
+        ({"kind": "hang", "rank": 1, "step": None}, ["step is ''"]),
+        ({"kind": "hang", "rank": True}, ["rank is 'True'"]),
+        *[
+            (f"hang rank=1 for={text}", [f"for is '{text}'", "200ms"])
+            for text in ("0", "-1s", "inf", "1e3", "5x", "1m30", "999d")
+        ],
+    ],
+)
+def test_a_bad_fault_names_the_field_the_value_and_the_choices(spec, parts):
+    with pytest.raises(UsageError) as error:
+        parse_fault(spec)
+    assert [part for part in parts if part not in str(error.value)] == []
+
+
+CLEAN = "seed: 10\nfaults:\n  - hang rank=1,3 for=10m\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.upper(),
+        "seed: 010\nhosts: 1\nfaults: [{kind: hang, rank: [3, 1], for: 600}]",
+        json.dumps(
+            {"seed": 10, "faults": [{"kind": "hang", "rank": "1,3", "for": 600.0}]}, indent="\t"
+        ),
+    ],
+)
+def test_every_way_to_save_a_plan_reads_the_same(plan_from, content):
+    assert plan_from(content) == plan_from(CLEAN)
+
+
+def test_a_resolved_plan_reads_back_to_the_same_bytes(plan_from):
+    plan = make_plan(["kill rank=random step=3", "hang rank=all group='a b'"], seed=5).resolved(4)
+    assert "random" not in plan.to_json()
+    assert plan_from(plan.to_json()).to_json() == plan.to_json()
+
+
+def test_the_seed_alone_decides_a_random_rank():
+    def ranks():
+        plans = (make_plan("kill rank=random", seed=seed).resolved(4) for seed in range(40))
+        return [plan.faults[0].ranks for plan in plans]
+
+    assert ranks() == ranks()
+    assert set(ranks()) == {(0,), (1,), (2,), (3,)}
+
+
+def test_options_add_to_the_file_and_override_its_seed(plan_from):
+    plan = plan_from(CLEAN, faults=["kill rank=0"], seed=0)
+    assert (plan.seed, [fault.kind.name for fault in plan.faults]) == (0, ["hang", "kill"])
+
+
+ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 30)}]\n" for n in range(1, 6)
+)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "it holds nothing"),
+        ("- hang rank=1", "expected a mapping"),
+        ("fault: []", "Did you mean faults?"),
+        ("faults: hang rank=1", "expected a list"),
+        ("faults: [[hang]]", "expected text"),
+        ("faults: []\nfaults: []", "'faults' is given twice"),
+        ('{"seed": 1, "seed": 2}', "'seed' is given twice"),
+        ("faults: [", "line 1, column 10"),
+        ("seed: x", "seed is 'x'"),
+        ("hosts: 2", "hosts is '2'"),
+        ("format: 2\nnews: 1", "from a newer pgsim"),
+        (b"\x80\x81", "save the file as UTF-8"),
+        ("a: &a [*a]", "nested more than"),
+        pytest.param("[" * 100_000, "nested more than", id="deep"),
+        pytest.param("#" * 300_000, "larger than 256 KiB", id="large"),
+        pytest.param(ALIAS_BOMB, "more than 50000 values", id="aliases"),
+    ],
+)
+def test_a_bad_plan_is_refused_with_the_reason(plan_from, content, message):
+    with pytest.raises(UsageError, match=r"in the plan .*plan\.yaml") as error:
+        plan_from(content)
+    assert message in str(error.value)
+
+
+def test_the_example_plan_is_valid():
+    assert len(make_plan(path=ROOT / "examples" / "plan.yaml").faults) == 2
+
+
+def test_the_reference_page_follows_the_catalogue():
+    page = (ROOT / "docs" / "faults.md").read_text()
+    for table in tables():
+        assert as_markdown(table) in page
+    assert [op for op in OPS if f"`{op}`" not in page] == []

@@ -1,0 +1,186 @@
+"""Exit codes, output, the run's folder and the process tree. Most of these jobs need no torch."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import pgsim
+
+# Leaves a grandchild in a session of its own that ignores polite signals, then does as it is told.
+STUBBORN = """
+import os, signal, sys, time
+ready, writer = os.pipe()
+if os.fork() == 0:
+    os.setsid()
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    if os.fork() == 0:
+        os.write(writer, str(os.getpid()).encode())
+        time.sleep(300)
+    os._exit(0)
+print(os.getppid(), os.getpid(), os.read(ready, 20).decode(), flush=True)
+time.sleep(300) if sys.argv[1] == "wait" else sys.exit(int(sys.argv[1]))
+"""
+
+
+def all_gone(processes, seconds=0):
+    def alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + seconds
+    while any(map(alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return not any(map(alive, processes))
+
+
+@pytest.fixture
+def waiting_job(script, tmp_path):
+    """A supervisor, and its keeper, job and the job's stray grandchild."""
+    command = [
+        "-m",
+        "pgsim",
+        "run",
+        "--out",
+        tmp_path / "run",
+        sys.executable,
+        script(STUBBORN),
+        "wait",
+    ]
+    with subprocess.Popen(
+        [sys.executable, *command], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
+    ) as supervisor:
+        try:
+            yield (
+                supervisor,
+                [psutil.Process(int(pid)) for pid in supervisor.stdout.readline().split()],
+            )
+        finally:
+            supervisor.kill()
+
+
+def report_in(tmp_path):
+    return json.loads((tmp_path / "run" / "report.json").read_text())
+
+
+@pytest.mark.parametrize("status", [0, 3])
+def test_nothing_outlives_a_job_that_ends(run_job, script, status):
+    run = run_job(sys.executable, script(STUBBORN), status)
+    assert run.exit_code == status
+    assert not any(psutil.pid_exists(int(pid)) for pid in run.output.split())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_nothing_outlives_an_interrupt(waiting_job, tmp_path, number):
+    supervisor, processes = waiting_job
+    supervisor.send_signal(number)
+    assert supervisor.wait() == 128 + number
+    assert all_gone(processes)
+    assert report_in(tmp_path)["interrupted_by"] == number.name
+
+
+def test_nothing_outlives_the_supervisors_sigkill(waiting_job):
+    supervisor, processes = waiting_job
+    supervisor.kill()
+    assert all_gone(processes, seconds=30)
+
+
+def test_nothing_outlives_the_keepers_sigkill(waiting_job):
+    supervisor, processes = waiting_job
+    processes[0].kill()
+    assert supervisor.wait() == 125
+    assert all_gone(processes, seconds=30)
+
+
+def test_a_folder_in_use_is_refused(waiting_job, run_job):
+    with pytest.raises(pgsim.UsageError, match="another run is using"):
+        run_job("true")
+
+
+@pytest.mark.parametrize(
+    ("options", "shell", "status"),
+    [
+        ([], "exit 7", 7),
+        ([], "kill -SEGV $$", 139),
+        (["--expect", "failed"], "exit 7", 0),
+        (["--expect", "failed"], "true", 1),
+        (["--expect", "completed"], "exit 7", 1),
+        (["--expect", "failed", "--fault", "kill rank=0"], "exit 7", 125),
+    ],
+)
+def test_exit_status(cli, tmp_path, options, shell, status):
+    assert cli("run", "--out", "run", *options, "--", "sh", "-c", shell).returncode == status
+    report = report_in(tmp_path)
+    assert (report["format"], report["exit_code"]) == (1, status)
+    assert report["outcome"] == ("completed" if shell == "true" else "failed")
+
+
+def test_streams_and_arguments_pass_through_untouched(cli, tmp_path):
+    shell = r'cat; printf "\377%s" "$1"; printf err >&2'
+    result = cli("run", "sh", "-c", shell, "-", "$(x) --out", input=b"in\r\n", text=False)
+    assert result.stdout == b"in\r\n\xff$(x) --out"
+    assert result.stderr.startswith(b"errpgsim: the job completed")
+    (folder,) = (tmp_path / "pgsim-runs").iterdir()
+    assert len((folder / "output.log").read_bytes()) == len(result.stdout) + 3
+
+
+def test_a_job_sees_a_terminal_if_pgsim_does(cli):
+    ours, theirs = pty.openpty()
+    result = cli("run", "sh", "-c", "test -t 1", stdout=theirs, capture_output=False)
+    os.close(ours), os.close(theirs)
+    assert result.returncode == 0
+
+
+def test_the_users_sitecustomize_and_preload_still_apply(run_job, script):
+    own = script("import builtins; builtins.MINE = 'mine'", "sitecustomize.py")
+    source = (
+        "import os, sitecustomize; print(MINE, sitecustomize.__file__, os.environ['LD_PRELOAD'])"
+    )
+    env = {"PYTHONPATH": str(own.parent), "LD_PRELOAD": "libm.so.6"}
+    word, path, preload = run_job(sys.executable, "-c", source, env=env).output.split()
+    assert (word, path) == ("mine", str(own)) and preload.endswith(":libm.so.6")
+
+
+def test_ranks_under_a_shell_are_reported_even_if_they_never_join(run_job):
+    rank = f"WORLD_SIZE=2 {sys.executable} -c 'import os; os._exit(int(os.environ[\"RANK\"]) + 4)'"
+    run = run_job("sh", "-c", f"RANK=0 {rank} & RANK=1 {rank} & wait")
+    assert [(rank.rank, rank.exit_code) for rank in run.ranks] == [(0, 4), (1, 5)]
+
+
+def test_a_job_with_another_torch_is_not_a_pass(run_job, tmp_path):
+    (tmp_path / "torch").mkdir()
+    (tmp_path / "torch" / "__init__.py").touch()
+    (tmp_path / "torch" / "version.py").write_text("__version__ = '9.9'\ncuda = '13.0'")
+    run = run_job(sys.executable, "-c", "try: import torch\nexcept Exception: pass", cwd=tmp_path)
+    assert run.exit_code == 125 and "has torch 9.9" in run.errors[0]
+
+
+def test_a_fault_that_never_fires_warns_the_caller(tmp_path):
+    with pytest.warns(RuntimeWarning, match="rank 0 never joined a process group"):
+        assert pgsim.run(["true"], faults=["kill rank=0"], out=tmp_path).exit_code == 125
+
+
+def test_an_earlier_run_is_replaced_but_nothing_else_is(run_job, tmp_path):
+    run_job("echo", "first")
+    assert run_job("echo", "second").output == "second\n"
+    (tmp_path / "run" / "dumps" / "notes.txt").write_text("mine")
+    with pytest.raises(pgsim.UsageError, match=r"holds 'dumps/notes\.txt'"):
+        run_job("true")
+    assert report_in(tmp_path)["command"] == ["echo", "second"]
+
+
+def test_a_folder_is_not_a_run_just_because_of_its_file_names(run_job, tmp_path):
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run" / "report.json").write_text("[1]")
+    with pytest.raises(pgsim.UsageError, match=r"holds 'report\.json'"):
+        run_job("true")
+    assert report_in(tmp_path) == [1]
