@@ -1,4 +1,7 @@
 # The parts that depend on the installed torch and on the headers in its vendor wheels.
+if(NOT DEFINED ENV{VIRTUAL_ENV} AND NOT Python_EXECUTABLE AND EXISTS ${PROJECT_SOURCE_DIR}/.venv/cuda)
+  set(Python_EXECUTABLE ${PROJECT_SOURCE_DIR}/.venv/cuda/bin/python)  # The Makefile's.
+endif()
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 if(NOT PGSIM_INSTALLATION)
   execute_process(
@@ -7,13 +10,13 @@ if(NOT PGSIM_INSTALLATION)
     OUTPUT_VARIABLE PGSIM_INSTALLATION
     COMMAND_ERROR_IS_FATAL ANY)
 endif()
-foreach(folder torch cuda_include nccl_include)
+foreach(folder torch cuda_include crt_include cccl_include nccl_include)
   string(JSON ${folder} GET "${PGSIM_INSTALLATION}" ${folder})
 endforeach()
 
 add_library(vendor_headers INTERFACE)
 target_include_directories(vendor_headers SYSTEM INTERFACE
-  ${cuda_include} ${cuda_include}/cccl ${nccl_include})
+  ${cuda_include} ${crt_include} ${cccl_include}/cccl ${nccl_include})
 
 add_library(torch_wheel INTERFACE)
 target_include_directories(torch_wheel SYSTEM INTERFACE
@@ -37,7 +40,7 @@ set_target_properties(pgsim_torch PROPERTIES CXX_VISIBILITY_PRESET hidden)
 
 add_library(pgsim_cuda_operators SHARED
   csrc/torch/host_call.cpp csrc/torch/host_allocator.cpp csrc/torch/operators.cpp
-  csrc/torch/cuda_operators.cpp)
+  csrc/torch/cuda_operators.cpp csrc/torch/late_start.cpp)
 target_compile_options(pgsim_cuda_operators PRIVATE -O1)
 target_link_libraries(pgsim_cuda_operators PUBLIC pgsim_cuda torch_wheel)
 set_target_properties(pgsim_cuda_operators PROPERTIES UNITY_BUILD ON)

@@ -62,7 +62,7 @@ class SimulatedProcessGroup(_ProcessGroup, Switches):
         )
         self._set_default_backend(self.BackendType.NCCL)
         self._register_backend(torch.device("cuda"), self.BackendType.NCCL, subclass)
-        self._set_group_name("pgsim")
+        self._set_group_name(dist.distributed_c10d.GroupName("pgsim"))
         self._set_group_desc("pgsim")
         Switches.__init__(self, _simulation, subclass, rank, world_size)
 

@@ -59,7 +59,7 @@ def _simulator() -> str:
 _CHECKS: dict[str, Callable[[], object]] = {
     "system": _system,
     "torch": _torch,
-    "CUDA headers": lambda: find_vendor_headers(find_torch()).cuda,
+    "CUDA headers": lambda: find_vendor_headers(find_torch())["cuda_include"],
     "Python headers": lambda: toolchain.find_python_header().parent,
     "compiler": lambda: toolchain.find_compiler().version,
     "cmake": lambda: toolchain.find_tool("cmake"),

@@ -36,7 +36,8 @@ def test_a_cpu_build_of_torch_gets_the_fix(tmp_path):
         read_torch(tmp_path)
 
 
-def test_a_missing_header_gets_the_fix(tmp_path):
+def test_a_missing_header_gets_the_fix(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [])
     with pytest.raises(PgsimError, match=r"Fix: .*'nvidia-cuda-crt==13\.0\.\*'"):
         find_vendor_headers(Torch(tmp_path / "torch", "2.14.1", "", "13.0"))
 

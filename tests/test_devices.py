@@ -20,8 +20,10 @@ def test_devices_come_up_after_torch_has_found_none(python):
     result = python("""
         import torch, pgsim
         had_some = torch.cuda.is_available()
+        torch.ones(1, requires_grad=True).sum().backward()
         pgsim.simulate_devices("cuda", 3, memory="1GiB")
         x = torch.ones(2, device="cuda:2")
+        torch.ones(1, device="cuda", requires_grad=True).sum().backward()
         group = pgsim.SimulatedProcessGroup("nccl")
         group.simulate_timeout()
         work = group.allreduce([x])
@@ -119,7 +121,7 @@ def test_calls_and_kernels_that_are_not_simulated_fail_by_name(run_job, script):
 def test_devices_in_use_cannot_change(torch):
     assert torch.cuda.device_count() == 8
     pgsim.simulate_devices("cuda", 8)
-    with pytest.raises(pgsim.PgsimError, match="Fix: call pgsim.simulate_devices"):
+    with pytest.raises(pgsim.PgsimError, match=r"Fix: call pgsim\.simulate_devices"):
         pgsim.simulate_devices("cuda", 2)
 
 

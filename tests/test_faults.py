@@ -41,8 +41,10 @@ def test_a_hang_is_ended_by_the_watchdog_which_dumps(train):
     assert firing.seq in [entry["collective_seq_id"] for entry in pickle.loads(dump)["entries"]]
 
 
-def test_faults_that_heal_change_no_weight(train, clean_weights):
-    run = train("hang rank=all step=2 for=1s", "watchdog_stall rank=0 step=4 for=1s")
+@pytest.mark.parametrize("debug", ["OFF", "DETAIL"])  # DETAIL puts a wrapper round the backend.
+def test_faults_that_heal_change_no_weight(train, clean_weights, debug):
+    faults = ["hang rank=all seq=8 for=1s", "watchdog_stall rank=0 step=4 for=1s"]
+    run = train(*faults, env={"TORCH_DISTRIBUTED_DEBUG": debug})
     assert (run.exit_code, [fault.fired for fault in run.faults]) == (0, [2, 1]), run.output
     assert weights(run) == clean_weights
 
@@ -100,13 +102,10 @@ def test_a_random_rank_is_the_one_in_the_recorded_plan(train):
     assert f"kill rank={victim} signal=SEGV" in (run.folder / "plan.json").read_text()
 
 
-@pytest.mark.parametrize(
-    "env", [{}, {"TORCH_DISTRIBUTED_DEBUG": "DETAIL"}], ids=["plain", "detail"]
-)
-def test_op_seq_group_and_nth_pick_their_collective(run_job, env):
+def test_op_seq_group_and_nth_pick_their_collective(run_job):
     pickers = ["seq=5", "group=side", "group=1 nth=3", "op=all_reduce nth=3"]
     specs = [f"hang rank=1 for=1ms {keys}" for keys in (*(f"op={op}" for op in OPS), *pickers)]
-    run = run_job(JOBS / "every_op.py", world_size=2, faults=specs, env=env)
+    run = run_job(JOBS / "every_op.py", world_size=2, faults=specs)
     assert run.exit_code == 0, (run.errors, run.output)
     fired = [(fault.firings[0].op, fault.firings[0].seq) for fault in run.faults]
     logged = {op: int(seq) for op, seq in re.findall(r"(\w+) is SeqNum (\d+)", run.output)}

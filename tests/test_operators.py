@@ -77,6 +77,12 @@ def test_out_arguments_are_resized_and_filled(torch, either_stream):
     assert (values.tolist(), indices.tolist()) == ([2, 5], [2, 2])
 
 
+def test_a_result_with_gaps_in_its_strides_is_delivered(torch):
+    a, b = torch.randn(4, 3), torch.randn(4, 3)
+    solution = torch.linalg.lstsq(a.cuda(), b.cuda()).solution
+    torch.testing.assert_close(solution.cpu(), torch.linalg.lstsq(a, b, driver="gels").solution)
+
+
 def test_a_queued_operator_keeps_the_host_values_it_was_given(torch, stuck):
     x, scale, index = torch.ones(3, device="cuda"), torch.tensor(2.0), torch.tensor([0])
     with stuck():
@@ -188,7 +194,7 @@ def test_memory_has_an_end(torch):
 
 def test_a_result_larger_than_the_device_is_never_computed(torch):
     column = torch.ones(1 << 20, 1, device="cuda")
-    with pytest.raises(torch.OutOfMemoryError, match="4096.00 GiB"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"4096\.00 GiB"):
         column * column.t()
 
 
@@ -213,6 +219,22 @@ def test_autocast_and_loss_scaling(torch):
     scaler.scale(loss).backward()
     scaler.step(optimizer)
     assert net.weight.isfinite().all() and not torch.equal(net.weight, before)
+
+
+def test_an_encoder_evaluates_a_padded_batch(torch):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    encoder, batch = torch.nn.TransformerEncoder(layer, 2).eval(), torch.randn(2, 3, 8)
+    padding = torch.tensor([[False, False, True], [False] * 3])
+    with torch.no_grad():
+        expected = encoder(batch, src_key_padding_mask=padding)
+        actual = encoder.cuda()(batch.cuda(), src_key_padding_mask=padding.cuda())
+    torch.testing.assert_close(actual.cpu()[~padding], expected[~padding])
+
+
+def test_a_profiler_records_the_hosts_side(torch):
+    with torch.profiler.profile() as profile:
+        assert (torch.ones(1, device="cuda") + 1).item() == 2
+    assert [event.name for event in profile.events()].count("aten::add") == 1
 
 
 def test_inference_mode(torch, either_stream):

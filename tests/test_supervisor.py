@@ -150,6 +150,17 @@ def test_the_users_sitecustomize_and_preload_still_apply(run_job, script):
     assert (word, path) == ("mine", str(own)) and preload.endswith(":libm.so.6")
 
 
+def test_a_launch_script_may_replace_pythonpath(run_job):
+    source = "import torch; print(torch.cuda.device_count())"
+    run = run_job("env", "PYTHONPATH=.", sys.executable, "-c", source, devices=3)
+    assert (run.exit_code, run.output) == (0, "3\n")
+
+
+def test_a_torch_that_pgsim_cannot_reach_is_not_a_pass(run_job):
+    run = run_job(sys.executable, "-I", "-c", "import torch")
+    assert run.exit_code == 125 and "python -I" in run.errors[0]
+
+
 def test_ranks_under_a_shell_are_reported_even_if_they_never_join(run_job):
     rank = f"WORLD_SIZE=2 {sys.executable} -c 'import os; os._exit(int(os.environ[\"RANK\"]) + 4)'"
     run = run_job("sh", "-c", f"RANK=0 {rank} & RANK=1 {rank} & wait")

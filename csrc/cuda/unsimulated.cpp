@@ -4,10 +4,15 @@
 
 namespace pgsim::cuda {
 
-// The driver's code for this is the same.
 int refuseRuntimeCall(const char* name) {
   refuse(name);
   return noted(cudaErrorNotSupported);
+}
+
+// The same code, but the driver leaves the runtime's last error alone.
+int refuseDriverCall(const char* name) {
+  refuse(name);
+  return cudaErrorNotSupported;
 }
 
 int refuseNcclCall(const char* name) {

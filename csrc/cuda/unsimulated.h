@@ -4,6 +4,7 @@
 
 namespace pgsim::cuda {
 int refuseRuntimeCall(const char* name);
+int refuseDriverCall(const char* name);
 int refuseNcclCall(const char* name);
 }  // namespace pgsim::cuda
 

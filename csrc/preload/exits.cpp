@@ -1,21 +1,13 @@
 // Preloaded into every process of a job. A launcher reaps its ranks, so only it sees how they
 // ended: this copies what its wait calls return into the job's event log.
-//
-// These run in signal handlers and in any program, so they use no allocator and no C++ runtime.
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#include <cerrno>
-#include <climits>
-#include <cstdio>
-#include <cstdlib>
+#include "preload/job_log.h"
 
 namespace {
 
-char logPath[PATH_MAX];
 decltype(&wait4) nextWait4;
 decltype(&waitpid) nextWaitpid;
 decltype(&waitid) nextWaitid;
@@ -25,9 +17,6 @@ __attribute__((constructor)) void prepare() {
   if (nextWaitid != nullptr) {
     return;
   }
-  if (const char* folder = std::getenv("PGSIM_JOB")) {
-    std::snprintf(logPath, sizeof logPath, "%s/events.jsonl", folder);
-  }
   nextWait4 = reinterpret_cast<decltype(&wait4)>(dlsym(RTLD_NEXT, "wait4"));
   nextWaitpid = reinterpret_cast<decltype(&waitpid)>(dlsym(RTLD_NEXT, "waitpid"));
   nextWaitid = reinterpret_cast<decltype(&waitid)>(dlsym(RTLD_NEXT, "waitid"));
@@ -35,15 +24,7 @@ __attribute__((constructor)) void prepare() {
 
 // `returnCode` is an exit code, or a signal's number negated.
 void logExit(pid_t pid, int returnCode) {
-  const int savedErrno = errno;
-  if (const int file = open(logPath, O_WRONLY | O_APPEND | O_CLOEXEC); file >= 0) {
-    char line[96];
-    const int length = std::snprintf(
-        line, sizeof line, "{\"event\":\"exit\",\"pid\":%d,\"returncode\":%d}\n", pid, returnCode);
-    [[maybe_unused]] const ssize_t written = write(file, line, length);
-    close(file);
-  }
-  errno = savedErrno;
+  pgsim::preload::logLine("{\"event\":\"exit\",\"pid\":%d,\"returncode\":%d}\n", pid, returnCode);
 }
 
 pid_t passOn(pid_t pid, int status, int* callersStatus) {

@@ -169,11 +169,15 @@ HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device dev
       if (!argumentOfView.emplace(view.unsafeGetTensorImpl(), tensor).second) {
         return;
       }
+      const bool moved = view.storage().data() != found->second.data;
       if (view.sizes() != tensor.sizes() || view.strides() != tensor.strides()) {
         tensor.resize_(view.sizes());
-        tensor.as_strided_(view.sizes(), view.strides());
+        // Strides with gaps need more memory than resize_ gives.
+        if (!moved || view.is_non_overlapping_and_dense()) {
+          tensor.as_strided_(view.sizes(), view.strides());
+        }
       }
-      if (view.storage().data() != found->second.data) {
+      if (moved) {
         results.ofMovedArguments.push_back(deliveryOf(view, tensor));
       } else if (view.is_conj() != tensor.is_conj()) {
         tensor._set_conj(view.is_conj());

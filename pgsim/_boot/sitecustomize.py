@@ -9,7 +9,7 @@ import contextlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
@@ -55,7 +55,9 @@ def _failing_the_run() -> Iterator[None]:
 class _TorchFinder:
     """Finds torch as Python would, and wraps its import."""
 
-    def find_spec(self, name: str, path: None = None, target: None = None) -> ModuleSpec | None:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
         if name != "torch":
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
@@ -92,5 +94,5 @@ def _run_users_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     if "PGSIM_JOB" in os.environ:
         announce_launch()
-        sys.meta_path.insert(0, _TorchFinder())  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _TorchFinder())
     _run_users_sitecustomize()

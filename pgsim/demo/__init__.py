@@ -39,7 +39,7 @@ class _Digest:
 def run_demo() -> int:
     print(_INTRODUCTION, flush=True)
     # The user's own settings could turn off what the demo shows.
-    tuning = ("TORCH_NCCL_", "NCCL_", "CUDA_VISIBLE_DEVICES", "PGSIM_DEVICE")
+    tuning = ("TORCH_NCCL_", "NCCL_", "CUDA_VISIBLE_DEVICES")
     environment = {name: text for name, text in os.environ.items() if not name.startswith(tuning)}
     with tempfile.TemporaryDirectory(prefix="pgsim-demo-") as folder:
         request = make_request(

@@ -24,7 +24,7 @@ def with_own_programs(base: Mapping[str, str]) -> dict[str, str]:
 def job_environment(
     base: Mapping[str, str], folder: RunFolder, libraries: Libraries
 ) -> dict[str, str]:
-    environment = {**base, "PGSIM_JOB": str(folder.job)}
+    environment = {**base, "PGSIM_JOB": str(folder.job), "PGSIM_BOOT": str(_BOOT)}
     environment.pop("PGSIM_LAUNCHED", None)  # This run may itself be part of a job.
 
     def prepend(name: str, entry: Path | str) -> None:

@@ -80,7 +80,8 @@ class Keeper:
     def wait_for_command(self) -> bool:
         """Returns False if the supervisor hung up first."""
         while self.reap() and self.return_code is None:
-            if self.supervisor in select.select([self.supervisor, self.wakeups], [], [])[0]:
+            requests = self.supervisor.fileno()
+            if requests in select.select([requests, self.wakeups], [], [])[0]:
                 if not (request := self.supervisor.recv(1)):
                     return False
                 self.pass_on(request[0])

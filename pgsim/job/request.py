@@ -71,6 +71,9 @@ def make_request(
             f"the command is {values.shown(command)}; expected a list of words, as in "
             "`pgsim run -- torchrun --nproc-per-node 2 train.py` or `pgsim run -n 2 train.py`"
         )
+    base = os.environ if env is None else env
+    # This process's own simulated devices say nothing about the job's.
+    inherited = {name: base[name] for name in base if not name.startswith("PGSIM_DEVICE")}
     request = Request(
         [str(word) for word in command],
         world_size,
@@ -79,7 +82,7 @@ def make_request(
         None if out is None else Path(out),
         Path(cwd or ".").absolute(),
         settings,
-        with_own_programs({**(os.environ if env is None else env), **settings}),
+        with_own_programs({**inherited, **settings}),
     )
     _require_runnable(request)
     return request

@@ -1,6 +1,6 @@
 """The types of what csrc/torch/bindings.cpp exports."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Protocol
 
@@ -24,7 +24,7 @@ class SimulatedBackend(Protocol):
     def enable_desync_debug(self) -> bool: ...
 
 
-class Extension(Protocol):
+class Extension(Hashable, Protocol):
     NativeProcessGroup: Any
     SimulatedProcessGroupNCCL: Any
 

@@ -32,12 +32,6 @@ class Torch:
         return self.version.split(".")[:2] == TESTED_TORCH.split(".")[:2]
 
 
-@dataclass(frozen=True)
-class VendorHeaders:
-    cuda: Path
-    nccl: Path
-
-
 def find_torch() -> Torch:
     spec = importlib.util.find_spec("torch")
     fix = pip_install(f"torch=={TESTED_TORCH}")
@@ -58,32 +52,37 @@ def read_torch(folder: Path) -> Torch:
     return Torch(folder, facts["__version__"], facts.get("git_version", ""), facts["cuda"])
 
 
-def find_vendor_headers(torch: Torch) -> VendorHeaders:
+def find_vendor_headers(torch: Torch) -> dict[str, Path]:
+    """The include folder of each wheel, by the name that CMake knows it by."""
     major = torch.cuda.partition(".")[0]
     if int(major) < 13:
         raise PgsimError(
             f"torch {torch.version} is built for CUDA {torch.cuda}, and pgsim needs CUDA 13. "
             f"Fix: {pip_install('--force-reinstall', f'torch=={TESTED_TORCH}')}"
         )
-    # torch's libraries look for the vendor wheels here too.
-    nvidia = torch.folder.parent / "nvidia"
-    headers = VendorHeaders(nvidia / f"cu{major}" / "include", nvidia / "nccl" / "include")
-    wheel_of = {
-        headers.cuda / "cuda_runtime_api.h": f"nvidia-cuda-runtime=={torch.cuda}.*",
-        headers.cuda / "crt" / "host_defines.h": f"nvidia-cuda-crt=={torch.cuda}.*",
-        headers.cuda / "cccl" / "cuda" / "version": f"nvidia-cuda-cccl=={torch.cuda}.*",
-        headers.nccl / "nccl.h": f"nvidia-nccl-cu{major}",
+    cuda, pinned = f"nvidia/cu{major}/include", f"=={torch.cuda}.*"
+    wheels = {
+        "cuda_include": (cuda, "cuda_runtime_api.h", f"nvidia-cuda-runtime{pinned}"),
+        "crt_include": (cuda, "crt/host_defines.h", f"nvidia-cuda-crt{pinned}"),
+        "cccl_include": (cuda, "cccl/cuda/version", f"nvidia-cuda-cccl{pinned}"),
+        "nccl_include": ("nvidia/nccl/include", "nccl.h", f"nvidia-nccl-cu{major}"),
     }
-    if missing := [header for header in wheel_of if not header.exists()]:
-        fix = pip_install(*(wheel_of[header] for header in missing))
-        raise PgsimError(f"the header {missing[0]} is missing. Fix: {fix}")
-    return headers
+    found, missing = {}, {}
+    for name, (folder, header, requirement) in wheels.items():
+        # An environment may inherit torch from another and add only the wheels that it lacks.
+        places = (Path(site, folder).absolute() for site in (torch.folder.parent, *sys.path))
+        if place := next((place for place in places if (place / header).exists()), None):
+            found[name] = place
+        else:
+            missing[header] = requirement
+    if missing:
+        fix = pip_install(*missing.values())
+        raise PgsimError(f"CUDA headers are missing ({', '.join(missing)}). Fix: {fix}")
+    return found
 
 
 def describe_for_cmake(torch: Torch) -> str:
-    headers = find_vendor_headers(torch)
-    folders = {"torch": torch.folder, "cuda_include": headers.cuda, "nccl_include": headers.nccl}
-    return json.dumps(folders, default=str)
+    return json.dumps({"torch": torch.folder, **find_vendor_headers(torch)}, default=str)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Finds the tools that the first-use build needs."""
 
+import contextlib
+import importlib
 import os
 import shlex
 import shutil
@@ -13,6 +15,7 @@ from pgsim.errors import PgsimError
 from pgsim.native.installation import pip_install
 
 _COMPILER_FIX = "sudo apt-get install g++ (or dnf install gcc-c++), or set CXX to a C++20 compiler"
+_FOLDER_ATTRIBUTES = {"cmake": "CMAKE_BIN_DIR", "ninja": "BIN_DIR"}
 
 
 class Compiler(NamedTuple):
@@ -36,7 +39,9 @@ def find_compiler() -> Compiler:
 
 def find_tool(name: str) -> str:
     """Prefers the copy that pip installed with pgsim."""
-    folders = [sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)]
+    folders = [os.environ.get("PATH", os.defpath)]
+    with contextlib.suppress(ImportError, AttributeError):
+        folders.insert(0, getattr(importlib.import_module(name), _FOLDER_ATTRIBUTES[name]))
     if path := shutil.which(name, path=os.pathsep.join(folders)):
         return path
     raise PgsimError(f"{name} is not installed. Fix: {pip_install(name)}")

@@ -6,7 +6,6 @@ import os
 import sys
 import sysconfig
 from pathlib import Path
-from typing import Any
 
 from pgsim.errors import PgsimError
 from pgsim.native.extension import Extension
@@ -52,15 +51,15 @@ class JobMember:
         update = distributed_c10d._update_default_pg
 
         @functools.wraps(update)
-        def update_and_tell(group: Any) -> None:
-            update(group)
-            if not isinstance(group, ProcessGroup):
+        def update_and_tell(pg: ProcessGroup | None) -> None:
+            update(pg)
+            if not isinstance(pg, ProcessGroup):
                 extension.release_planned_dump_stalls()
                 return
             # Set this late so that the script has had its say.
             if not any(name in os.environ for name in _DUMP_FILE_VARIABLES):
                 extension.set_environment(_DUMP_FILE_VARIABLES[0], self._job["dump_prefix"])
-            extension.join(group.rank(), group.size())
+            extension.join(pg.rank(), pg.size())
 
         distributed_c10d._update_default_pg = update_and_tell
 

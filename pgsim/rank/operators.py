@@ -21,6 +21,7 @@ def install(extension: Extension) -> None:
     torch.backends.cuda.enable_flash_sdp(False)
     torch.backends.cuda.enable_mem_efficient_sdp(False)
     torch.backends.cuda.enable_cudnn_sdp(False)
+    torch.backends.mha.set_fastpath_enabled(False)
     # The one kernel that Python launches with no operator. Tests use it to keep a stream busy.
     torch._C._cuda_sleep = torch.ops.pgsim.sleep
 

@@ -44,6 +44,7 @@ class Simulation:
             ctypes.CDLL(str(self.libraries.operators))
             if self._torch_came_first:
                 self._take_over_from_vendor()
+                torch.ops.pgsim.start_missed_autograd_threads()
             operators.install(self.extension)
         self.extension.install_triggers(
             lambda: [

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 
 import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
@@ -24,6 +25,7 @@ class StepCounter:
         self._forward_hook: RemovableHandle | None = None
         self._await_forward()
         register_optimizer_step_post_hook(self._await_forward)
+        os.register_at_fork(after_in_child=self._await_forward)  # A child counts from 1.
 
     def _await_forward(self, *_: object) -> None:
         if self._forward_hook is None:
