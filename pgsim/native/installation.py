@@ -70,7 +70,7 @@ def find_vendor_headers(torch: Torch) -> dict[str, Path]:
     found, missing = {}, {}
     for name, (folder, header, requirement) in wheels.items():
         # An environment may inherit torch from another and add only the wheels that it lacks.
-        places = (Path(site, folder).absolute() for site in (torch.folder.parent, *sys.path))
+        places = (Path(site, folder).absolute() for site in [str(torch.folder.parent), *sys.path])
         if place := next((place for place in places if (place / header).exists()), None):
             found[name] = place
         else:
