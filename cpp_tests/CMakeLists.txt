@@ -35,12 +35,15 @@ if(PGSIM_SANITIZERS)
   unset(CMAKE_TEST_LAUNCHER)
 endif()
 
-if(PGSIM_WITH_TORCH)
-  add_test_program(cuda_test cuda/runtime_test.cpp cuda/nccl_test.cpp)
-  target_link_libraries(cuda_test PRIVATE pgsim_cuda)
+# The stand-in comes first and is kept, so that torch's libraries bind to it.
+function(add_backend_test name)
+  add_test_program(${name} torch/${name}.cpp)
+  target_link_options(${name} PRIVATE LINKER:--no-as-needed)
+  target_link_libraries(${name} PRIVATE pgsim_stand_in pgsim_operators pgsim_backend ${ARGN})
+endfunction()
 
-  # The stand-in comes first and is kept, so that torch's libraries bind to it.
-  add_test_program(nccl_backend_test torch/nccl_backend_test.cpp)
-  target_link_options(nccl_backend_test PRIVATE LINKER:--no-as-needed)
-  target_link_libraries(nccl_backend_test PRIVATE pgsim_cuda pgsim_cuda_operators pgsim_nccl_backend)
+if(device STREQUAL "cuda")
+  add_test_program(cuda_test cuda/runtime_test.cpp cuda/nccl_test.cpp)
+  target_link_libraries(cuda_test PRIVATE pgsim_stand_in)
+  add_backend_test(nccl_backend_test)
 endif()

@@ -2,19 +2,25 @@
 
 from typing import Any
 
+from pgsim.rank.vendor import Vendor
+
 BACKEND_NAME = "pgsim"
 
 
-def register_backend() -> None:
-    from torch.distributed import Backend, ProcessGroup
+def register_backend(vendor: Vendor) -> None:
+    from torch.distributed import Backend
 
     Backend.register_backend(
-        BACKEND_NAME,
-        _create_backend,
-        extended_api=True,
-        devices=["cuda"],
-        _backend_type=ProcessGroup.BackendType.NCCL,
+        BACKEND_NAME, _create_backend, extended_api=True, devices=[vendor.device]
     )
+    Backend.backend_type_map[BACKEND_NAME] = backend_type(vendor)
+
+
+def backend_type(vendor: Vendor) -> Any:
+    from torch.distributed import ProcessGroup
+
+    types = ProcessGroup.BackendType
+    return types.NCCL if vendor.backend == "nccl" else types.CUSTOM
 
 
 def start_on_demand() -> None:
@@ -25,17 +31,17 @@ def start_on_demand() -> None:
 
 
 def _create_backend(group: Any, options: Any) -> Any:
-    from torch.distributed import ProcessGroupNCCL
     from torch.distributed.distributed_c10d import _process_group_color
 
     from pgsim.rank.simulation import Simulation
 
     assert Simulation.current is not None
-    options = options or ProcessGroupNCCL.Options()
+    vendor = Simulation.current.vendor
+    options = vendor.group_options(options)
     options._timeout = group.timeout
-    options.group_name = group.group_id
+    setattr(options, vendor.group_name_option, group.group_id)
     options.global_ranks_in_group = group.global_ranks_in_group
-    if group.split_from is not None:
+    if getattr(group, "split_from", None) is not None:
         options.split_from = group.split_from
         options.split_color = _process_group_color(group.global_ranks_in_group)
     return Simulation.current.make_backend(

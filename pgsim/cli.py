@@ -57,7 +57,9 @@ def run(
     out: Annotated[
         str | None, _option("--out", "DIR", "The run's folder. Default: new, under pgsim-runs/.")
     ] = None,
-    device: Annotated[str, _option("--device", "cuda", "What to simulate.")] = "cuda",
+    device: Annotated[
+        str | None, _option("--device", "cuda|npu", "Default: what the installed wheels are for.")
+    ] = None,
     devices: Annotated[
         str | None, _option("--devices", "N", "Default: 8, or the number of ranks if more.")
     ] = None,

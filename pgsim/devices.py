@@ -1,26 +1,31 @@
 """Simulated devices for a process that `pgsim run` did not start."""
 
-import importlib
+import importlib.util
 import os
+import sys
 from pathlib import Path
 
 from pgsim.errors import PgsimError
 from pgsim.faults import values
 from pgsim.faults.plan import parse_option
+from pgsim.native.installation import find_torch
 from pgsim.rank.simulation import Simulation
-
-DEVICE_KINDS = ("cuda",)
-# torch numbers devices with a signed byte.
-MAX_DEVICES = 127
+from pgsim.rank.vendor import VENDORS, Vendor, vendor_of
 
 
-def device_settings(kind: object, count: object, memory: object) -> dict[str, str]:
+def choose_vendor(device: object) -> Vendor:
+    """By default, the one that the installed wheels are for."""
+    if device is None:
+        return vendor_of("npu" if importlib.util.find_spec("torch_npu") else "cuda")
+    return vendor_of(parse_option("device", device, values.one_of(v.device for v in VENDORS)))
+
+
+def device_settings(vendor: Vendor, count: object, memory: object) -> dict[str, str]:
     """The environment variables that give a process these devices."""
-    parse_option("device", kind, values.one_of(DEVICE_KINDS))
     settings = {}
     if count is not None:
         settings["PGSIM_DEVICES"] = parse_option(
-            "devices", count, values.whole_number(1, MAX_DEVICES)
+            "devices", count, values.whole_number(1, vendor.max_devices)
         )
     if memory is not None:
         settings["PGSIM_DEVICE_MEMORY"] = parse_option("device memory", memory, values.byte_size)
@@ -28,25 +33,28 @@ def device_settings(kind: object, count: object, memory: object) -> dict[str, st
 
 
 def simulate_devices(
-    device: str = "cuda", count: int | None = None, *, memory: int | str | None = None
+    device: str | None = None, count: int | None = None, *, memory: int | str | None = None
 ) -> None:
     """Gives this process `count` simulated devices (8 by default) of `memory` each ("8GiB").
 
-    It works before or after `import torch`, as long as no real device has been used.
+    `device` is "cuda" or "npu", by default the one that the installed wheels are for. It works before
+    or after `import torch`, as long as the vendor's real libraries have not been used.
     """
-    settings = device_settings(device, count, memory)
+    vendor = choose_vendor(device)
+    settings = device_settings(vendor, count, memory)
+    find_torch(vendor.device)
     defaults = {"PGSIM_DEVICES": "8", "PGSIM_DEVICE_MEMORY": str(8 << 30)}
     changes = any(os.environ.get(name, defaults[name]) != settings[name] for name in settings)
     running = _running_simulation()
     if _real_driver_is_loaded() or (running and not running.simulates_devices):
         raise PgsimError(
-            "this process already uses the real CUDA driver. "
+            "this process already uses the vendor's real libraries. "
             "Fix: call pgsim.simulate_devices() before `import torch`"
         )
     if running and changes and running.devices_are_fixed:
         raise PgsimError(
             "the simulated devices are already in use, so their number and size cannot change. "
-            "Fix: call pgsim.simulate_devices() before anything asks torch about CUDA"
+            "Fix: call pgsim.simulate_devices() before anything asks torch about them"
         )
     os.environ.update(settings)
     if not running:
@@ -55,7 +63,8 @@ def simulate_devices(
 
 def ensure_simulation() -> Simulation:
     """The extension, on real devices if the machine has some and on simulated ones if not."""
-    return _running_simulation() or _start(simulates_devices=not Path("/dev/nvidiactl").exists())
+    has_hardware = Path(choose_vendor(None).device_file).exists()
+    return _running_simulation() or _start(simulates_devices=not has_hardware)
 
 
 def _running_simulation() -> Simulation | None:
@@ -69,7 +78,7 @@ def _start(*, simulates_devices: bool) -> Simulation:
 
     if simulates_devices and _real_driver_is_loaded():
         raise PgsimError(
-            "the CUDA driver is loaded, but the machine has no GPU. "
+            "the vendor's libraries are loaded, but the machine has no device. "
             "Fix: call pgsim.simulate_devices() before `import torch`"
         )
     simulation = Simulation(ensure_built(), simulates_devices=simulates_devices)
@@ -78,6 +87,8 @@ def _start(*, simulates_devices: bool) -> Simulation:
 
 
 def _real_driver_is_loaded() -> bool:
-    """The real file is named after the driver's version; ours is libcuda.so.1 itself."""
+    if "torch_npu._C" in sys.modules and Simulation.current is None:
+        return True
+    # The real file is named after the driver's version; ours is libcuda.so.1 itself.
     mapped = Path("/proc/self/maps").read_text(errors="replace").splitlines()
     return any("/libcuda.so." in line and not line.endswith("/libcuda.so.1") for line in mapped)

@@ -12,10 +12,10 @@ from pgsim.native.installation import TESTED_TORCH, find_torch, find_vendor_head
 
 _SMOKE_TEST = """
 import pgsim
-pgsim.simulate_devices("cuda")
+pgsim.simulate_devices()
 import torch
-x = torch.ones(3, device="cuda")
-pgsim.SimulatedProcessGroup("nccl").allreduce([x]).wait()
+x = torch.ones(3, device=torch.accelerator.current_accelerator())
+pgsim.SimulatedProcessGroup().allreduce([x]).wait()
 assert (x + 1).tolist() == [2.0, 2.0, 2.0]
 """
 
@@ -31,9 +31,11 @@ def _system() -> str:
 
 def _torch() -> str:
     torch = find_torch()
-    return torch.version + f" (untested: pgsim is tested with {TESTED_TORCH})" * (
+    partner = f" with torch_npu {torch.npu_version}" * (torch.device == "npu")
+    warning = f" (untested: pgsim is tested with {TESTED_TORCH[torch.device]})" * (
         not torch.is_tested
     )
+    return f"{torch.version}{partner}, so the device is {torch.device}{warning}"
 
 
 def _simulator() -> str:
@@ -59,7 +61,7 @@ def _simulator() -> str:
 _CHECKS: dict[str, Callable[[], object]] = {
     "system": _system,
     "torch": _torch,
-    "CUDA headers": lambda: find_vendor_headers(find_torch())["cuda_include"],
+    "vendor headers": lambda: next(iter(find_vendor_headers(find_torch()).values())),
     "Python headers": lambda: toolchain.find_python_header().parent,
     "compiler": lambda: toolchain.find_compiler().version,
     "cmake": lambda: toolchain.find_tool("cmake"),

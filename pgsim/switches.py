@@ -86,7 +86,7 @@ class Switches:
         return self._simulation.extension.last_dump()
 
     def enable_desync_debug(self) -> None:
-        """As TORCH_NCCL_DESYNC_DEBUG=1 does. Waits for pending collectives first."""
+        """As TORCH_NCCL_DESYNC_DEBUG=1 or its HCCL twin does. Call it with nothing pending."""
         if not self._subclass.enable_desync_debug():
             warnings.warn("this group has no watchdog, so it makes no desync report", stacklevel=2)
 
@@ -95,6 +95,7 @@ class Switches:
         from pgsim.rank.steps import count_steps
 
         parsed = parse_fault(fault, needs_rank=False)
+        parsed.require_possible_on(self._simulation.vendor.device)
         rank, world_size = self._ranks
         ranks = range(world_size) if parsed.ranks == "all" else parsed.ranks
         if ranks == "random" or max(ranks) >= world_size:
@@ -102,9 +103,11 @@ class Switches:
                 f"in the fault {shown(parsed.spec)}: expected rank to be all or from 0 to "
                 f"{world_size - 1}; only a plan has the seed that random needs"
             )
-        if parsed.at_collective and not self._simulation.simulates_devices:
+        if (
+            parsed.at_collective or parsed.kind.npu_only
+        ) and not self._simulation.simulates_devices:
             raise PgsimError(
-                "a fault at a collective needs simulated devices. "
+                "this fault needs simulated devices. "
                 "Fix: call pgsim.simulate_devices() before `import torch`"
             )
         extension = self._simulation.extension

@@ -45,7 +45,7 @@ TEST(CommunicatorTest, RefusesTwoRanksOnOneDevice) {
   const GroupId id = SharedFile::offer();
   world.onEveryRank([&](int rank) {
     EXPECT_EQ(errorOf([&] { world.newCommunicator(0)->join(id, 2, rank); }),
-              CommError::InvalidUsage);
+              CommError::SharedDevice);
   });
 }
 

@@ -114,7 +114,7 @@ TEST_F(FaultsTest, AStallFiresAtTheStartOfItsStep) {
   Job job;
   Injector injector(job);
   int stalls = 0;
-  injector.setStallEffect(FaultKind::DumpStall, [&](const Fault&, const void*) { ++stalls; });
+  injector.setEffect(FaultKind::DumpStall, [&](const Fault&, const void*) { ++stalls; });
   Fault fault;
   fault.kind = FaultKind::DumpStall;
   fault.planIndex = 0;

@@ -8,7 +8,7 @@
 
 #include "temporary_folder.h"
 #include "torch/cuda_operators.h"
-#include "torch/dump_writer.h"
+#include "torch/dumps.h"
 #include "waiting.h"
 
 namespace pgsim::test {
@@ -40,7 +40,7 @@ class NcclBackendTest : public testing::Test {
     options->timeout = kNeverExpires;
     group = c10::make_intrusive<SimulatedProcessGroupNCCL>(
         c10::make_intrusive<c10d::HashStore>(), 0, 1, options,
-        SimulatedProcessGroupNCCL::Settings{.blockingWait = blockingWait});
+        GroupSettings{.blockingWait = blockingWait});
     allReduce()->wait();
     ASSERT_EQ(tensors[0].sum().item<float>(), 9);
     ASSERT_EQ(group->commCacheSize(), 1u);

@@ -42,16 +42,20 @@ constexpr size_t kTwoRoundBytes = 16 << 10;
 
 }  // namespace
 
+Signature signatureOf(const Collective& collective, uint64_t sequence) {
+  return {sequence,
+          collective.count,
+          collective.root,
+          static_cast<uint8_t>(collective.kind),
+          static_cast<uint8_t>(collective.type),
+          static_cast<uint8_t>(collective.reduction.op)};
+}
+
 bool CollectiveRunner::run(const Collective& collective) {
   if (collective.count == 0) {
     return true;
   }
-  signature_ = {signature_.sequence + 1,
-                collective.count,
-                collective.root,
-                static_cast<uint8_t>(collective.kind),
-                static_cast<uint8_t>(collective.type),
-                static_cast<uint8_t>(collective.reduction.op)};
+  signature_ = signatureOf(collective, signature_.sequence + 1);
 
   const size_t width = widthOf(collective.type);
   const size_t shares = patternOf(collective.kind).sharePerPeer ? endpoint_.size() : 1;
@@ -161,7 +165,7 @@ bool CollectiveRunner::round(const Writer& write, Peers sources, const Reader& r
       return false;
     }
     if (slot.signature != signature_) {
-      return endpoint_.hangUntilAborted();
+      return endpoint_.hang();
     }
     incoming_.push_back(segment.slot(peer, index));
   }

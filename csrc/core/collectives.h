@@ -29,13 +29,15 @@ struct Collective {
   int root = 0;
 };
 
+Signature signatureOf(const Collective& collective, uint64_t sequence = 0);
+
 // Runs one rank's side of collectives. A rank waits only for peers whose data it needs, or for room
 // in its ring. One that reads the data of a different collective hangs.
 class CollectiveRunner {
  public:
   explicit CollectiveRunner(Endpoint& endpoint) : endpoint_(endpoint) {}
 
-  // False if aborted.
+  // False if aborted or out of time.
   bool run(const Collective& collective);
 
  private:

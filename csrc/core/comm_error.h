@@ -5,7 +5,19 @@
 
 namespace pgsim {
 
-enum class CommError { None, Device, System, Internal, InvalidArgument, InvalidUsage, Remote };
+enum class CommError {
+  None,
+  Device,
+  System,
+  Internal,
+  InvalidArgument,
+  InvalidUsage,
+  Remote,
+  SharedDevice,  // Two ranks are on one device.
+  SetupTimeout,  // A peer did not come within Limits::setup.
+  LinkMismatch,  // The ranks' first collectives differ.
+  BatchTimeout,  // A batch did not finish within Limits::batch.
+};
 
 // A failure that the vendor's interface turns into its own result code and last-error text.
 class CommFailure : public std::runtime_error {

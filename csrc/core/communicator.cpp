@@ -10,6 +10,7 @@ namespace {
 // Set-up sleeps on a word that all ranks share, so it looks for its own abort now and then.
 constexpr auto kAbortCheckInterval = std::chrono::milliseconds(50);
 constexpr int kNoColor = -1;
+enum Purpose { kDerive = -1, kLinks = -2 };
 
 struct Offer {
   const GroupId id;
@@ -17,9 +18,9 @@ struct Offer {
 };
 
 // Tells apart the exchanges of a communicator, some of which leave ranks out. Never zero.
-uint64_t exchangeTag(const std::vector<int>& callers, uint64_t ordinal) {
-  const std::string_view bytes(reinterpret_cast<const char*>(callers.data()),
-                               callers.size() * sizeof(int));
+uint64_t exchangeTag(const std::vector<int>& kind, uint64_t ordinal) {
+  const std::string_view bytes(reinterpret_cast<const char*>(kind.data()),
+                               kind.size() * sizeof(int));
   return (std::hash<std::string_view>{}(bytes) + ordinal) << 1 | 1;
 }
 
@@ -28,9 +29,17 @@ uint64_t exchangeTag(const std::vector<int>& callers, uint64_t ordinal) {
 template <class Predicate>
 void Communicator::awaitSetup(Predicate ready) {
   auto& bell = endpoint_->segment().header().setupBell;
+  const TimePoint start = Clock::now();
+  const uint64_t interruptions = device_.health().interruptions();
   for (uint32_t seen = bell; !ready(); seen = bell) {
     if (aborted_ || (parent_ != nullptr && parent_->aborted_)) {
       throw CommFailure(CommError::Internal, "the communicator was aborted during its set-up");
+    }
+    if (device_.health().interruptions() != interruptions) {
+      throw CommFailure(CommError::Device, "the device stopped during the communicator's set-up");
+    }
+    if (limits_.setup && Clock::now() - start >= *limits_.setup) {
+      throw CommFailure(CommError::SetupTimeout, "a peer did not come in time");
     }
     Clock::waitOnWord(bell, seen, kAbortCheckInterval);
   }
@@ -69,28 +78,27 @@ void Communicator::refuseSharedDevices() const {
   for (int peer = 0; peer < size(); ++peer) {
     const auto [first, isNew] = rankOnDevice.emplace(endpoint_->segment().state(peer).device, peer);
     if (!isNew) {
-      throw CommFailure(CommError::InvalidUsage,
-                        "Duplicate GPU detected : rank " + std::to_string(first->second) +
-                            " and rank " + std::to_string(peer) + " both on CUDA device " +
-                            std::to_string(first->first) +
-                            ". Multiple Ranks are using the same GPU/Partition.");
+      throw CommFailure(CommError::SharedDevice, "rank " + std::to_string(first->second) +
+                                                     " and rank " + std::to_string(peer) +
+                                                     " both on device " +
+                                                     std::to_string(first->first));
     }
   }
+}
+
+std::vector<int> Communicator::everyone() const {
+  std::vector<int> ranks(size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
 }
 
 void Communicator::split(int color, int key, Communicator* child) {
-  std::vector<int> everyone(size());
-  std::iota(everyone.begin(), everyone.end(), 0);
-  derive(everyone, child == nullptr ? kNoColor : color, key, child);
+  derive(everyone(), child == nullptr ? kNoColor : color, key, child);
 }
 
 void Communicator::shrink(std::vector<int> excluded, Communicator& child) {
-  std::vector<int> remaining;
-  for (int peer = 0; peer < size(); ++peer) {
-    if (std::ranges::count(excluded, peer) == 0) {
-      remaining.push_back(peer);
-    }
-  }
+  std::vector<int> remaining = everyone();
+  std::erase_if(remaining, [&](int peer) { return std::ranges::count(excluded, peer) != 0; });
   if (std::ranges::count(remaining, rank()) == 0) {
     throw CommFailure(CommError::InvalidArgument, "an excluded rank must not take part in shrink");
   }
@@ -99,24 +107,48 @@ void Communicator::shrink(std::vector<int> excluded, Communicator& child) {
 
 // Goes round the streams, as the bootstrap network of a real library does, so that a stuck
 // collective does not hold it up.
-void Communicator::derive(const std::vector<int>& callers, int color, int key,
-                          Communicator* child) {
+std::vector<Proposal> Communicator::exchange(const std::vector<int>& callers, int purpose,
+                                             const Proposal& mine) {
   const Segment& segment = endpoint_->segment();
-  const uint64_t tag = exchangeTag(callers, ++derivationsAmong_[callers]);
-  // Nobody knows yet who will be first in the new group, so everyone brings an id.
-  const Offer offer{SharedFile::offer()};
-  auto& mine = endpoint_->self().proposals[derivations_++ % 2];
-  mine.proposal = {color, key, offer.id};
-  mine.tag = tag;
+  std::vector<int> kind = callers;
+  kind.push_back(purpose);
+  const uint64_t tag = exchangeTag(kind, ++exchangesByKind_[kind]);
+  auto& slot = endpoint_->self().proposals[exchanges_++ % 2];
+  slot.proposal = mine;
+  slot.tag = tag;
   Clock::bumpAndWake(segment.header().setupBell);
 
-  std::map<std::pair<int, int>, GroupId> members;  // In order of key, then of rank.
+  std::vector<Proposal> proposals;
   for (const int peer : callers) {
     const auto& theirs = segment.state(peer).proposals;
     awaitSetup([&] { return theirs[0].tag == tag || theirs[1].tag == tag; });
-    const Proposal& proposal = theirs[theirs[0].tag == tag ? 0 : 1].proposal;
-    if (proposal.color == color) {
-      members[{proposal.key, peer}] = proposal.id;
+    proposals.push_back(theirs[theirs[0].tag == tag ? 0 : 1].proposal);
+  }
+  return proposals;
+}
+
+void Communicator::setUpLinks(const Signature& firstCollective) {
+  for (const Proposal& theirs : exchange(everyone(), kLinks, {0, 0, {}, firstCollective})) {
+    if (theirs.firstCollective != firstCollective) {
+      const bool sameCount = theirs.firstCollective.count == firstCollective.count;
+      throw CommFailure(CommError::LinkMismatch,
+                        sameCount
+                            ? "the operation, data type, reduction or root differs"
+                            : "parameter count, local " + std::to_string(firstCollective.count) +
+                                  ", remote " + std::to_string(theirs.firstCollective.count));
+    }
+  }
+}
+
+void Communicator::derive(const std::vector<int>& callers, int color, int key,
+                          Communicator* child) {
+  // Nobody knows yet who will be first in the new group, so everyone brings an id.
+  const Offer offer{SharedFile::offer()};
+  const auto proposals = exchange(callers, kDerive, {color, key, offer.id, {}});
+  std::map<std::pair<int, int>, GroupId> members;  // In order of key, then of rank.
+  for (size_t i = 0; i < callers.size(); ++i) {
+    if (proposals[i].color == color) {
+      members[{proposals[i].key, callers[i]}] = proposals[i].id;
     }
   }
   if (child != nullptr) {
@@ -135,26 +167,32 @@ void Communicator::launch(Stream& stream, Batch batch) {
     const std::lock_guard lock(mutex_);
     stream.waitFor(std::exchange(lastBatch_, done));
   }
-  stream.launch([self = shared_from_this(), batch = std::move(batch), opener = std::move(opener)] {
-    self->execute(batch);
+  // A batch that is cut short leaves the ranks out of step, so the later ones cannot run either.
+  auto interrupt =
+      device_.health().onInterruption([self = shared_from_this()] { self->dropBatches(); });
+  stream.launch([this, interrupt = std::move(interrupt), batch = std::move(batch),
+                 opener = std::move(opener)] {
+    endpoint_->limitWaitsTo(limits_.batch);
+    if (!execute(batch) && !dropsBatches()) {
+      const CommFailure timeout(CommError::BatchTimeout, limits_.describeTimeout());
+      fail(timeout);
+      device_.health().fail(DeviceError::CommTimeout, timeout.what());
+    }
   });
 }
 
-void Communicator::execute(const Batch& batch) {
+bool Communicator::execute(const Batch& batch) {
   for (const CollectiveEffect& effect : batch.effects) {
     if (effect.error != CommError::None) {
       fail(CommFailure(effect.error, effect.message));
     }
-    if (batchesDropped_.wait(effect.holdFor)) {
-      return;
+    if (!endpoint_->hang(effect.holdFor)) {
+      return false;
     }
   }
-  for (const Collective& collective : batch.collectives) {
-    if (!collectives_->run(collective)) {
-      return;
-    }
-  }
-  transfers_->run(batch.transfers);
+  return std::ranges::all_of(batch.collectives,
+                             [&](const Collective& next) { return collectives_->run(next); }) &&
+         transfers_->run(batch.transfers);
 }
 
 std::shared_ptr<Latch> Communicator::lastBatch() {

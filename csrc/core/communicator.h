@@ -22,10 +22,19 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
  public:
   static constexpr int kMaxSize = 1024;
 
-  explicit Communicator(Device& device) : device_(device) {}
+  // NCCL has neither limit. HCCL has both.
+  struct Limits {
+    Timeout setup{};
+    // Past this the communicator and the device fail, with the text that `describeTimeout` gives.
+    Timeout batch{};
+    std::string (*describeTimeout)() = nullptr;
+  };
 
-  // These three block until every rank has called, with no deadline, or until abort(). They throw
-  // CommFailure.
+  explicit Communicator(Device& device, Limits limits) : device_(device), limits_(limits) {}
+  explicit Communicator(Device& device) : Communicator(device, Limits{}) {}
+
+  // These four block until every rank has called, or until the limit, an abort, or a failure or
+  // stop of the device. They throw CommFailure.
   void join(const GroupId& id, int size, int rank);
   // Makes `child` a member of the ranks that give the same color, in order of key. A rank that
   // wants no part passes null.
@@ -33,12 +42,16 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // The same among all ranks but `excluded`, who do not call.
   void shrink(std::vector<int> excluded, Communicator& child);
 
+  // Checks that every rank gives the same signature.
+  void setUpLinks(const Signature& firstCollective);
+
   // Batches run in the order of these calls, whatever their streams.
   void launch(Stream& stream, Batch batch);
   // Opens when all batches launched so far have left the device.
   std::shared_ptr<Latch> lastBatch();
   // Frees this rank's batches, now and later, with their results unfinished. Peers are not told.
   void dropBatches();
+  bool dropsBatches() const { return batchesDropped_.isOpen(); }
   // Also ends a set-up that is waiting.
   void abort();
 
@@ -50,26 +63,32 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   int rank() const { return endpoint_->rank(); }
   int size() const { return endpoint_->size(); }
   Device& device() const { return device_; }
+  const Limits& limits() const { return limits_; }
 
   // The process group that last used this communicator, for calls that come without a ticket.
   GroupLabel& label() { return label_; }
 
  private:
+  std::vector<int> everyone() const;
+  // Returns what each of `callers` gave. Exchanges for different purposes are counted apart.
+  std::vector<Proposal> exchange(const std::vector<int>& callers, int purpose,
+                                 const Proposal& mine);
   void derive(const std::vector<int>& callers, int color, int key, Communicator* child);
   template <class Predicate>
   void awaitSetup(Predicate ready);
   void refuseSharedDevices() const;
-  void execute(const Batch& batch);
+  bool execute(const Batch& batch);
 
   Device& device_;
+  const Limits limits_;
   Communicator* parent_ = nullptr;  // Set while joining as a child, which its abort also ends.
   Latch batchesDropped_;
   std::atomic<bool> aborted_{false};
   GroupLabel label_;
 
-  // Used by one derive() at a time.
-  std::map<std::vector<int>, uint64_t> derivationsAmong_;
-  uint64_t derivations_ = 0;
+  // Used by one exchange() at a time.
+  std::map<std::vector<int>, uint64_t> exchangesByKind_;
+  uint64_t exchanges_ = 0;
 
   // Used by one batch at a time.
   std::optional<CollectiveRunner> collectives_;

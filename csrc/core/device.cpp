@@ -1,5 +1,7 @@
 #include "core/device.h"
 
+#include "core/job.h"
+
 namespace pgsim {
 
 Device::Device(int index, size_t capacityBytes, MemoryMap& memoryMap)
@@ -74,7 +76,15 @@ void Device::orderWithDefaultStream(Stream& stream) {
   }
 }
 
-void Device::synchronize() {
+bool Device::markInUse() {
+  if (inUse_ || inUse_.exchange(true)) {
+    return false;
+  }
+  ++Job::instance().counter("contexts");
+  return true;
+}
+
+std::vector<std::shared_ptr<Latch>> Device::recordAllStreams() {
   std::vector<std::shared_ptr<Latch>> ends;
   {
     const std::lock_guard lock(mutex_);
@@ -86,7 +96,11 @@ void Device::synchronize() {
     }
   }
   ends.push_back(defaultStream_.record());
-  for (const auto& end : ends) {
+  return ends;
+}
+
+void Device::synchronize() {
+  for (const auto& end : recordAllStreams()) {
     end->wait();
   }
 }

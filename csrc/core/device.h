@@ -32,7 +32,13 @@ class Device {
   void destroyStream(const Stream& stream);
   // Call before giving `stream` work, to apply that rule.
   void orderWithDefaultStream(Stream& stream);
+  // These open when all the work launched so far has finished.
+  std::vector<std::shared_ptr<Latch>> recordAllStreams();
   void synchronize();
+
+  // Whether this process has a context on it. Marking returns true the first time.
+  bool markInUse();
+  bool inUse() const { return inUse_; }
 
  private:
   struct OwnedStream {
@@ -45,6 +51,7 @@ class Device {
   MemoryMap& memoryMap_;
   const std::shared_ptr<DeviceHealth> health_ = std::make_shared<DeviceHealth>();
   std::atomic<size_t> usedBytes_{0};
+  std::atomic<bool> inUse_{false};
   Stream defaultStream_{health_};
   std::atomic<bool> hasBlockingStreams_{false};
 

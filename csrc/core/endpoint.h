@@ -19,17 +19,26 @@ class Endpoint {
   int size() const { return segment_.size(); }
   RankState& self() const { return segment_.state(rank_); }
 
-  // Sleeps until `ready`, which only `peer` can make true. False if aborted first.
+  // From now on, waits also end after this long in all.
+  void limitWaitsTo(Timeout limit) {
+    deadline_ = limit ? std::optional(Clock::now() + *limit) : std::nullopt;
+  }
+
+  // Sleeps until `ready`, which only `peer` can make true. False if aborted or out of time first.
   template <class Predicate>
   bool await(int peer, Predicate ready) {
     while (!aborted_.isOpen()) {
       if (ready()) {
         return true;
       }
+      const Timeout left = timeLeft();
+      if (left == Duration::zero()) {
+        return false;
+      }
       const uint32_t seen = self().bell;
       self().asleepOn = peer == kAnyPeer ? RankState::kAnyPeer : peer + 1;
       if (!aborted_.isOpen() && !ready()) {
-        Clock::waitOnWord(self().bell, seen);
+        Clock::waitOnWord(self().bell, seen, left);
       }
       self().asleepOn = RankState::kAwake;
     }
@@ -53,10 +62,20 @@ class Endpoint {
   // Call after opening the abort latch.
   void interrupt() const { Clock::bumpAndWake(self().bell); }
 
-  // What a rank does when its peers are in another operation. Always false.
-  bool hangUntilAborted() { return !aborted_.wait(); }
+  // Does nothing for `duration`. False if aborted or out of time first.
+  bool hang(Timeout duration = {}) {
+    const Timeout left = timeLeft();
+    const bool inTime = !left || (duration && *duration <= *left);
+    return !aborted_.wait(inTime ? duration : left) && inTime;
+  }
 
  private:
+  Timeout timeLeft() const {
+    return deadline_ ? Timeout(std::max(*deadline_ - Clock::now(), Duration::zero()))
+                     : std::nullopt;
+  }
+
+  std::optional<TimePoint> deadline_;
   const Segment segment_;
   const int rank_;
   Latch& aborted_;

@@ -7,10 +7,11 @@
 
 #include "core/clock.h"
 #include "core/comm_error.h"
+#include "core/device_health.h"
 
 namespace pgsim {
 
-enum class FaultKind { Hang, CommError, WatchdogStall, DumpStall, Kill };
+enum class FaultKind { Hang, CommError, WatchdogStall, DumpStall, Kill, Uce, DeviceError };
 
 struct Identity {
   int rank;
@@ -39,6 +40,7 @@ struct Fault {
 
   Timeout duration;
   CommError error = CommError::Remote;
+  DeviceError deviceError = DeviceError::None;
   int signal = SIGKILL;
 };
 

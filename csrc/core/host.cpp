@@ -5,6 +5,8 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "core/job.h"
+
 namespace pgsim {
 namespace {
 
@@ -19,6 +21,10 @@ std::optional<size_t> parseCount(std::string_view text) {
 std::optional<size_t> countFromEnvironment(const char* name) {
   const char* text = std::getenv(name);
   return text == nullptr ? std::nullopt : parseCount(text);
+}
+
+Job::Counter& busyUntil(const Device& device) {
+  return Job::instance().counter("busy_until/" + std::to_string(device.index()));
 }
 
 std::optional<int> deviceNamed(std::string_view name, int deviceCount) {
@@ -81,6 +87,35 @@ std::vector<Device*> Host::select(std::optional<std::string_view> list) {
     list->remove_prefix(std::min(length + 1, list->size()));
   }
   return selected;
+}
+
+void* Host::allocatePinned(size_t bytes, const Device& device) {
+  std::byte* base = mapPages(bytes);
+  if (base != nullptr) {
+    memoryMap_.insert({base, bytes, MemoryRange::Kind::Pinned, device.index()});
+  }
+  return base;
+}
+
+bool Host::freePinned(void* base) {
+  const auto range = memoryMap_.take(base, MemoryRange::Kind::Pinned);
+  if (range) {
+    device(range->device).synchronize();
+    unmapPages(base, range->bytes);
+  }
+  return range.has_value();
+}
+
+void Host::keepDevicesInUseBusy(Duration duration) {
+  for (const auto& device : devices_) {
+    if (device->inUse()) {
+      busyUntil(*device) = (Clock::now() + duration).time_since_epoch().count();
+    }
+  }
+}
+
+bool Host::isBusy(const Device& device) {
+  return Clock::now().time_since_epoch().count() < busyUntil(device);
 }
 
 std::string Host::uuidOf(int index) {

@@ -27,6 +27,15 @@ class Host {
   // The list ends at its first bad entry, and one that repeats a device selects nothing.
   std::vector<Device*> select(std::optional<std::string_view> list);
 
+  // Page-locked host memory. Null if there is no room.
+  void* allocatePinned(size_t bytes, const Device& device);
+  // Waits for the device first. Fails if `base` is not such an allocation.
+  bool freePinned(void* base);
+
+  // A killed process can leave its devices unusable to the rest of the job for a while.
+  void keepDevicesInUseBusy(Duration duration);
+  static bool isBusy(const Device& device);
+
   static std::string uuidOf(int index);
 
  private:

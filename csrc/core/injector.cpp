@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include "core/host.h"
+
 namespace pgsim {
 namespace {
 
@@ -44,9 +46,7 @@ void Injector::forgetProcess() {
   matcher_.forgetMatches();
 }
 
-void Injector::setStallEffect(FaultKind kind, StallEffect effect) {
-  stallEffects_[kind] = std::move(effect);
-}
+void Injector::setEffect(FaultKind kind, Effect effect) { effects_[kind] = std::move(effect); }
 
 uint64_t Injector::arm(Fault fault) {
   std::unique_lock lock(mutex_);
@@ -104,7 +104,10 @@ void Injector::startStep() {
 std::vector<CollectiveEffect> Injector::reachCollective(std::string_view libraryOp,
                                                         GroupLabel& label) {
   Ticket* ticket = Ticket::current();
-  if (!hasFaults() || (ticket != nullptr && !ticket->punch())) {
+  if (ticket != nullptr && !ticket->punch()) {
+    return ticket->takeEffects();
+  }
+  if (!hasFaults()) {
     return {};
   }
   Moment moment{.op = libraryOp, .group = &label};
@@ -150,9 +153,14 @@ std::vector<CollectiveEffect> Injector::reach(std::unique_lock<std::mutex>& lock
         break;
       case FaultKind::WatchdogStall:
       case FaultKind::DumpStall:
-        stallEffects_.at(fault.kind)(fault, backendInUse ? backendInUse : fault.backend);
+      case FaultKind::Uce:
+      case FaultKind::DeviceError:
+        effects_.at(fault.kind)(fault, backendInUse ? backendInUse : fault.backend);
         break;
       case FaultKind::Kill:
+        if (fault.duration) {
+          Host::instance().keepDevicesInUseBusy(*fault.duration);
+        }
         kill(getpid(), fault.signal);
         break;
     }

@@ -9,7 +9,7 @@ class Injector {
  public:
   // Acts on the framework's own objects. `backend` is that of the collective at which the fault
   // fired, or else the fault's own, which may be null.
-  using StallEffect = std::function<void(const Fault& fault, const void* backend)>;
+  using Effect = std::function<void(const Fault& fault, const void* backend)>;
 
   // Never destroyed. A forked child keeps the faults, but not the rank.
   static Injector& instance();
@@ -17,7 +17,7 @@ class Injector {
   explicit Injector(Job& job) : job_(job), matcher_(job) {}
 
   // Call before any fault of that kind is armed.
-  void setStallEffect(FaultKind kind, StallEffect effect);
+  void setEffect(FaultKind kind, Effect effect);
 
   // A local fault that waits for neither a collective nor a step fires at once.
   uint64_t arm(Fault fault);
@@ -44,7 +44,7 @@ class Injector {
   void forgetProcess();
 
   Job& job_;
-  std::map<FaultKind, StallEffect> stallEffects_;
+  std::map<FaultKind, Effect> effects_;
   std::atomic<bool> hasFaults_{false};
 
   std::mutex mutex_;  // Guards everything below.

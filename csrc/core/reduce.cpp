@@ -16,6 +16,10 @@ auto withElementType(DataType type, Visitor visit) {
       return visit(int8_t{});
     case DataType::Uint8:
       return visit(uint8_t{});
+    case DataType::Int16:
+      return visit(int16_t{});
+    case DataType::Uint16:
+      return visit(uint16_t{});
     case DataType::Int32:
       return visit(int32_t{});
     case DataType::Uint32:
@@ -44,7 +48,7 @@ auto withElementType(DataType type, Visitor visit) {
 template <class T>
 auto widen(T value) {
   if constexpr (std::is_integral_v<T>) {
-    return static_cast<std::make_unsigned_t<T>>(value);
+    return static_cast<std::common_type_t<unsigned, std::make_unsigned_t<T>>>(value);
   } else if constexpr (std::is_class_v<T>) {
     return static_cast<float>(value);
   } else {

@@ -22,6 +22,8 @@ enum class DataType : uint8_t {
   BFloat16,
   Float8E4M3,
   Float8E5M2,
+  Int16,
+  Uint16,
 };
 
 enum class ReduceOp : uint8_t { Sum, Product, Max, Min, Average, ScaledSum };

@@ -31,11 +31,12 @@ struct Signature {
   bool operator==(const Signature&) const = default;
 };
 
-// What a rank tells its peers when they derive a communicator from this one.
+// What a rank tells its peers outside the streams: to derive a communicator, or to set up links.
 struct Proposal {
   int color;
   int key;
   GroupId id;
+  Signature firstCollective;
 };
 
 struct alignas(64) SharedHeader {

@@ -87,8 +87,8 @@ void Stream::push(Task task, bool isKernel) {
 
 void Stream::launch(Task task) {
   push(
-      [health = health_, task = std::move(task)] {
-        if (!health->failed()) {
+      [health = health_, before = health_->interruptions(), task = std::move(task)] {
+        if (!health->failed() && health->interruptions() == before) {
           task();
         }
       },

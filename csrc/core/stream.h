@@ -4,25 +4,10 @@
 #include <functional>
 #include <memory>
 
+#include "core/device_health.h"
 #include "core/latch.h"
 
 namespace pgsim {
-
-enum class DeviceError { None, Assert };
-
-// The first error sticks, for every stream of the device.
-class DeviceHealth {
- public:
-  void fail(DeviceError error) {
-    DeviceError healthy = DeviceError::None;
-    error_.compare_exchange_strong(healthy, error);
-  }
-  DeviceError error() const { return error_; }
-  bool failed() const { return error() != DeviceError::None; }
-
- private:
-  std::atomic<DeviceError> error_{DeviceError::None};
-};
 
 // Runs tasks one at a time, in order. Its thread starts when the first task has to wait.
 class Stream {
@@ -38,7 +23,7 @@ class Stream {
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 
-  // Queues a task that may block. A failed device drops it. It must not throw.
+  // Queues a task that may block. A failure or a stop of the device drops it. It must not throw.
   void launch(Task task);
   // The same for a task that cannot block, which an idle stream runs on the caller's thread.
   void launchBrief(Task task);

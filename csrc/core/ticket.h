@@ -8,6 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "core/fault.h"
+
 namespace pgsim {
 
 struct GroupLabel {
@@ -22,6 +24,8 @@ class Ticket {
   // `sequenceNumber` is asked during the library call, when the framework has counted this one.
   Ticket(std::string_view op, GroupLabel group,
          std::function<std::optional<uint64_t>()> sequenceNumber);
+  // For a library that is called on another thread: the collective has been matched already.
+  explicit Ticket(std::vector<CollectiveEffect> effects);
   ~Ticket();
   Ticket(const Ticket&) = delete;
   Ticket& operator=(const Ticket&) = delete;
@@ -30,6 +34,7 @@ class Ticket {
 
   // True once: an operation counts as one event however many library calls it takes.
   bool punch();
+  std::vector<CollectiveEffect> takeEffects();
 
   const std::string_view op;
   const GroupLabel group;
@@ -38,6 +43,7 @@ class Ticket {
  private:
   Ticket* const outer_;
   bool punched_ = false;
+  std::vector<CollectiveEffect> effects_;
 };
 
 }  // namespace pgsim

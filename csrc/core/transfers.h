@@ -25,7 +25,7 @@ class TransferRunner {
   explicit TransferRunner(Endpoint& endpoint)
       : endpoint_(endpoint), reclaimed_(endpoint.size(), 0) {}
 
-  // False if aborted.
+  // False if aborted or out of time.
   bool run(std::span<const Transfer> transfers);
 
  private:

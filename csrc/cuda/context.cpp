@@ -13,7 +13,6 @@ namespace {
 // torch numbers devices with a signed byte.
 constexpr size_t kMaxDevices = 127;
 
-std::atomic<bool> contextExists[kMaxDevices];
 std::atomic<bool> forkedWithContext{false};
 
 thread_local cudaError_t lastError = cudaSuccess;
@@ -45,7 +44,7 @@ int& currentOrdinal() {
   return ordinal;
 }
 
-bool hasContext(int ordinal) { return isVisible(ordinal) && contextExists[ordinal]; }
+bool hasContext(int ordinal) { return isVisible(ordinal) && visibleDevices()[ordinal]->inUse(); }
 
 cudaError_t enterContext(int ordinal) {
   if (forkedWithContext) {
@@ -54,10 +53,9 @@ cudaError_t enterContext(int ordinal) {
   if (!isVisible(ordinal)) {
     return visibleDevices().empty() ? cudaErrorNoDevice : cudaErrorInvalidDevice;
   }
-  if (!contextExists[ordinal] && !contextExists[ordinal].exchange(true)) {
+  if (visibleDevices()[ordinal]->markInUse()) {
     // The child would have the streams but not their threads.
     pthread_atfork(nullptr, nullptr, [] { forkedWithContext = true; });
-    Job::instance().counter("contexts") += 1;
   }
   return stickyError(*visibleDevices()[ordinal]);
 }

@@ -28,8 +28,12 @@ ncclResult_t resultOf(CommError error) {
     case CommError::InvalidArgument:
       return ncclInvalidArgument;
     case CommError::InvalidUsage:
+    case CommError::SharedDevice:
+    case CommError::LinkMismatch:
       return ncclInvalidUsage;
     case CommError::Remote:
+    case CommError::SetupTimeout:
+    case CommError::BatchTimeout:
       return ncclRemoteError;
   }
   __builtin_unreachable();
@@ -71,7 +75,11 @@ Comm findReady(ncclComm_t handle) {
 
 ncclResult_t report(const CommFailure& failure) {
   const std::lock_guard lock(registry().mutex);
-  registry().lastError = failure.what();
+  const std::string text = failure.what();
+  registry().lastError = failure.code() != CommError::SharedDevice
+                             ? text
+                             : "Duplicate GPU detected : " + text +
+                                   ". Multiple Ranks are using the same GPU/Partition.";
   return resultOf(failure.code());
 }
 

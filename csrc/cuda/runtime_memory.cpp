@@ -44,12 +44,8 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) {
   return inContext([&] {
-    std::byte* base = bytes == 0 ? nullptr : mapPages(bytes);
-    *pointer = base;
-    if (base != nullptr) {
-      memoryMap().insert({base, bytes, RangeKind::Pinned, currentDevice().index()});
-    }
-    return bytes == 0 || base != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+    *pointer = bytes == 0 ? nullptr : Host::instance().allocatePinned(bytes, currentDevice());
+    return bytes == 0 || *pointer != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
   });
 }
 
@@ -59,12 +55,8 @@ cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
 
 cudaError_t cudaFreeHost(void* pointer) {
   return inContext([&] {
-    const auto range = memoryMap().take(pointer, RangeKind::Pinned);
-    if (range) {
-      currentDevice().synchronize();
-      unmapPages(pointer, range->bytes);
-    }
-    return range || pointer == nullptr ? cudaSuccess : cudaErrorInvalidValue;
+    return pointer == nullptr || Host::instance().freePinned(pointer) ? cudaSuccess
+                                                                      : cudaErrorInvalidValue;
   });
 }
 

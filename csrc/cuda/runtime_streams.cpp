@@ -1,23 +1,17 @@
 // The runtime's streams and events.
 #include <algorithm>
 
+#include "core/event.h"
 #include "cuda/context.h"
 
 using namespace pgsim;
 using namespace pgsim::cuda;
 
-struct CUevent_st {
+struct CUevent_st : Event {
   CUevent_st(Device& device, bool timed) : device(device), timed(timed) {}
-
-  std::shared_ptr<Latch> lastRecord() {
-    const std::lock_guard lock(mutex);
-    return record;
-  }
 
   Device& device;
   const bool timed;
-  std::mutex mutex;  // Guards record, which is null until the event is first recorded.
-  std::shared_ptr<Latch> record;
 };
 
 namespace {
@@ -143,8 +137,7 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t handle) {
     if (&resolve(handle).device != &event->device) {
       return cudaErrorInvalidResourceHandle;
     }
-    const std::lock_guard lock(event->mutex);
-    event->record = streamForWork(handle).record();
+    event->record(streamForWork(handle));
     return cudaSuccess;
   });
 }
@@ -179,8 +172,7 @@ cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEve
   if (!first->isOpen() || !second->isOpen()) {
     return cudaErrorNotReady;
   }
-  *milliseconds =
-      std::chrono::duration<float, std::milli>(second->openedAt() - first->openedAt()).count();
+  *milliseconds = millisecondsBetween(*first, *second);
   return noted(stickyError(end->device));
 }
 }

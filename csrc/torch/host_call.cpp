@@ -69,11 +69,6 @@ at::Tensor viewOn(c10::Storage storage, const at::Tensor& like) {
   return view;
 }
 
-Delivery deliveryOf(const at::Tensor& result, const at::Tensor& onDevice) {
-  const PlainKernelScope scope;
-  return {viewOn(borrowStorage(onDevice.storage()), onDevice), result};
-}
-
 bool isPlain(const at::Tensor& tensor) {
   return tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested();
 }
@@ -88,6 +83,11 @@ void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Te
       forEachTensor(element, visit);
     }
   }
+}
+
+at::Tensor hostViewOf(const at::Tensor& onDevice) {
+  const PlainKernelScope scope;
+  return viewOn(borrowStorage(onDevice.storage()), onDevice);
 }
 
 void Delivery::run() const {
@@ -178,7 +178,7 @@ HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device dev
         }
       }
       if (moved) {
-        results.ofMovedArguments.push_back(deliveryOf(view, tensor));
+        results.ofMovedArguments.push_back({hostViewOf(tensor), view});
       } else if (view.is_conj() != tensor.is_conj()) {
         tensor._set_conj(view.is_conj());
       }
@@ -198,7 +198,7 @@ HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device dev
       at::Tensor onDevice = result.is_non_overlapping_and_dense()
                                 ? at::empty_strided(result.sizes(), result.strides(), options)
                                 : at::empty(result.sizes(), options);
-      results.ofNewTensors.push_back(deliveryOf(result, onDevice));
+      results.ofNewTensors.push_back({hostViewOf(onDevice), result});
       return onDevice;
     }));
   }

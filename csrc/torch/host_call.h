@@ -12,6 +12,9 @@ using Stack = torch::jit::Stack;
 // Calls `visit` on every defined tensor in a value, which may be a list.
 void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit);
 
+// The same memory as a CPU tensor, which keeps none of it alive.
+at::Tensor hostViewOf(const at::Tensor& onDevice);
+
 // A result that is on the host, and the device memory that it belongs in.
 struct Delivery {
   at::Tensor deviceView;

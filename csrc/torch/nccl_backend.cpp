@@ -1,16 +1,12 @@
 #include "torch/nccl_backend.h"
 
-#include "core/injector.h"
-#include "torch/dump_writer.h"
-#include "torch/watchdog_stall.h"
+#include "torch/dumps.h"
+#include "torch/vendor.h"
 
 namespace pgsim {
 namespace {
 
 using namespace std::chrono_literals;
-
-// terminateProcess must not return into the monitor.
-struct ProcessSpared {};
 
 bool isReady(const std::future<void>& future) {
   return future.wait_for(0s) == std::future_status::ready;
@@ -33,13 +29,12 @@ class SimulatedProcessGroupNCCL::Monitor final : public HeartbeatMonitor {
 SimulatedProcessGroupNCCL::SimulatedProcessGroupNCCL(c10::intrusive_ptr<c10d::Store> store,
                                                      int rank, int size,
                                                      c10::intrusive_ptr<Options> options,
-                                                     Settings settings)
+                                                     GroupSettings settings)
     : ProcessGroupNCCL(std::move(store), rank, size, std::move(options)),
-      survivesTermination_(settings.survivesTermination),
-      simulatedError_(std::make_exception_ptr(
-          c10::DistBackendError("NCCL error: simulated by pgsim's simulate_error()"))) {
+      Switches(*this, "NCCL"),
+      survivesTermination_(settings.survivesTermination) {
   const auto& globalRanks = options_->global_ranks_in_group;
-  installDumpWriter(globalRanks.empty() ? rank : static_cast<int>(globalRanks.at(rank)));
+  vendor::installDumpWriter(globalRanks.empty() ? rank : static_cast<int>(globalRanks.at(rank)));
   // The base class has started its threads, and they read both of the things that change here.
   stopThreads();
   blockingWait_ = settings.blockingWait.value_or(blockingWait_);
@@ -47,11 +42,7 @@ SimulatedProcessGroupNCCL::SimulatedProcessGroupNCCL(c10::intrusive_ptr<c10d::St
 }
 
 SimulatedProcessGroupNCCL::~SimulatedProcessGroupNCCL() {
-  Injector::instance().disarm(static_cast<ProcessGroupNCCL*>(this));
-  releaseDumps(static_cast<ProcessGroupNCCL*>(this));
-  for (const auto& stall : watchdogStalls_) {
-    stall->open();
-  }
+  releaseGroup();
   // The base class would abort too, but its threads must be gone before this object's members are.
   if (!terminateProcessGroup_) {
     try {
@@ -60,7 +51,6 @@ SimulatedProcessGroupNCCL::~SimulatedProcessGroupNCCL() {
       LOG(ERROR) << error.what();
     }
   }
-  resetTimeout();
   handovers_.clear();
   stopThreads();
 }
@@ -88,48 +78,6 @@ void SimulatedProcessGroupNCCL::startThreads() {
   }
 }
 
-void SimulatedProcessGroupNCCL::simulateError() {
-  const std::lock_guard lock(switchMutex_);
-  failure_.error = simulatedError_;
-}
-
-void SimulatedProcessGroupNCCL::resetError() {
-  const std::lock_guard lock(switchMutex_);
-  failure_.error = nullptr;
-}
-
-void SimulatedProcessGroupNCCL::simulateTimeout() {
-  const std::lock_guard lock(switchMutex_);
-  if (!failure_.timeoutEnds) {
-    failure_.timeoutEnds = std::make_shared<Latch>();
-  }
-}
-
-void SimulatedProcessGroupNCCL::resetTimeout() {
-  const std::lock_guard lock(switchMutex_);
-  if (const auto ends = std::exchange(failure_.timeoutEnds, nullptr)) {
-    ends->open();
-  }
-}
-
-std::shared_ptr<Latch> SimulatedProcessGroupNCCL::stallWatchdog(Timeout duration) {
-  const auto ends = std::make_shared<Latch>();
-  TORCH_CHECK(pgsim::stallWatchdog(*this, ends, duration),
-              "this group has no watchdog to stall: it uses blocking wait, or it has ended");
-  const std::lock_guard lock(switchMutex_);
-  std::erase_if(watchdogStalls_, [](const auto& stall) { return stall->isOpen(); });
-  return watchdogStalls_.emplace_back(ends);
-}
-
-void SimulatedProcessGroupNCCL::simulateStuckDump() {
-  stallDumps(static_cast<ProcessGroupNCCL*>(this), std::nullopt);
-}
-
-std::optional<std::string> SimulatedProcessGroupNCCL::termination() {
-  const std::lock_guard lock(switchMutex_);
-  return termination_;
-}
-
 size_t SimulatedProcessGroupNCCL::commCacheSize() {
   const std::lock_guard lock(mutex_);
   return devNCCLCommMap_.size();
@@ -155,7 +103,7 @@ bool SimulatedProcessGroupNCCL::enableDesyncDebug() {
 }
 
 void SimulatedProcessGroupNCCL::shutdown() {
-  releaseDumps(static_cast<ProcessGroupNCCL*>(this));
+  releaseDumps(static_cast<c10d::Backend*>(this));
   ProcessGroupNCCL::shutdown();
   resetTimeout();
 }
@@ -175,7 +123,7 @@ void SimulatedProcessGroupNCCL::withdrawSimulatedErrors() {
   }
   if (lock) {
     for (WorkNCCL& copy : workMetaList_) {
-      if (copy.exception() == simulatedError_) {
+      if (copy.exception() == simulatedError()) {
         copy.setException(nullptr);
       }
     }
@@ -184,9 +132,7 @@ void SimulatedProcessGroupNCCL::withdrawSimulatedErrors() {
 
 std::exception_ptr SimulatedProcessGroupNCCL::checkForNCCLErrors(
     std::shared_ptr<c10d::NCCLComm>& comm) {
-  std::unique_lock lock(switchMutex_);
-  const std::exception_ptr error = failure_.error;
-  lock.unlock();
+  const std::exception_ptr error = currentFailure().error;
   return error ? error : ProcessGroupNCCL::checkForNCCLErrors(comm);
 }
 
@@ -195,9 +141,7 @@ c10::intrusive_ptr<c10d::ProcessGroupNCCL::WorkNCCL> SimulatedProcessGroupNCCL::
     const std::vector<at::Tensor>& inputs, const std::vector<at::Tensor>& outputs, bool record) {
   auto plain = ProcessGroupNCCL::initWork(device, rank, opType, isP2P, profilingTitle, inputs,
                                           outputs, record);
-  std::unique_lock lock(switchMutex_);
-  const SimulatedFailure failure = failure_;
-  lock.unlock();
+  const SimulatedFailure failure = currentFailure();
   if (!failure) {
     return plain;
   }
@@ -251,7 +195,7 @@ void SimulatedProcessGroupNCCL::failWatchdogCopy(SimulatedWorkNCCL& work,
   for (const auto& [key, stream] : ncclStreams_) {
     holdStream(stream, changed);
   }
-  const std::lock_guard lock(switchMutex_);
+  const std::lock_guard lock(handoverMutex_);
   std::erase_if(handovers_, isReady);
   handovers_.push_back(std::async(std::launch::async, [=, this, lifetime = work.lifetime()] {
     while (true) {
@@ -267,11 +211,7 @@ void SimulatedProcessGroupNCCL::failWatchdogCopy(SimulatedWorkNCCL& work,
 }
 
 void SimulatedProcessGroupNCCL::terminateProcess(const std::string& message) {
-  {
-    // Recorded here, because the exception waits for a stuck dump while it unwinds.
-    const std::lock_guard lock(switchMutex_);
-    termination_ = message;
-  }
+  recordTermination(message);
   if (!survivesTermination_) {
     ProcessGroupNCCL::terminateProcess(message);
   }

@@ -6,31 +6,12 @@ namespace pgsim {
 
 // torch's ProcessGroupNCCL, with switches that make it fail. All that follows a failure is torch's
 // own code.
-class SimulatedProcessGroupNCCL : public c10d::ProcessGroupNCCL {
+class SimulatedProcessGroupNCCL : public c10d::ProcessGroupNCCL, public Switches {
  public:
-  struct Settings {
-    // Overrides TORCH_NCCL_BLOCKING_WAIT.
-    std::optional<bool> blockingWait{};
-    // Whether the process lives on when the heartbeat monitor tries to end it.
-    bool survivesTermination = true;
-  };
-
   SimulatedProcessGroupNCCL(c10::intrusive_ptr<c10d::Store> store, int rank, int size,
-                            c10::intrusive_ptr<Options> options, Settings settings);
+                            c10::intrusive_ptr<Options> options, GroupSettings settings);
   ~SimulatedProcessGroupNCCL() override;
 
-  // Each work made from now on reports an error.
-  void simulateError();
-  void resetError();
-  // Each work made from now on stays incomplete until the reset. Its data still moves.
-  void simulateTimeout();
-  void resetTimeout();
-  // Heartbeats stop until the latch is opened. Throws if the group has no watchdog.
-  std::shared_ptr<Latch> stallWatchdog(Timeout duration = {});
-  void simulateStuckDump();
-
-  // What terminateProcess was called with.
-  std::optional<std::string> termination();
   size_t commCacheSize();
   static std::chrono::milliseconds watchdogInterval();
   // False if the flight recorder is off.
@@ -60,12 +41,8 @@ class SimulatedProcessGroupNCCL : public c10d::ProcessGroupNCCL {
   void withdrawSimulatedErrors();
 
   const bool survivesTermination_;
-  const std::exception_ptr simulatedError_;
 
-  std::mutex switchMutex_;  // Guards everything below.
-  SimulatedFailure failure_;
-  std::optional<std::string> termination_;
-  std::vector<std::shared_ptr<Latch>> watchdogStalls_;
+  std::mutex handoverMutex_;  // Guards handovers_.
   std::vector<std::future<void>> handovers_;
 };
 

@@ -7,8 +7,7 @@ SimulatedWorkNCCL::SimulatedWorkNCCL(const WorkNCCL& work, SimulatedFailure fail
 
 bool SimulatedWorkNCCL::isCompleted() {
   const bool completed = WorkNCCL::isCompleted();
-  const bool held = failure_->timeoutEnds && !failure_->timeoutEnds->isOpen();
-  return held ? exception() != nullptr : completed;
+  return failure_->holdsWork() ? exception() != nullptr : completed;
 }
 
 std::exception_ptr SimulatedWorkNCCL::checkForNCCLErrors() {

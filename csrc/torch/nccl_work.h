@@ -1,17 +1,9 @@
 #pragma once
 
-#include "core/latch.h"
 #include "torch/nccl_internals.h"
+#include "torch/switches.h"
 
 namespace pgsim {
-
-// What the setters of a group asked for when a work was made.
-struct SimulatedFailure {
-  std::exception_ptr error;
-  std::shared_ptr<Latch> timeoutEnds;
-
-  explicit operator bool() const { return error || timeoutEnds; }
-};
 
 // The work that the caller holds. The watchdog's copy is sliced, so it has none of these overrides.
 class SimulatedWorkNCCL : public c10d::ProcessGroupNCCL::WorkNCCL {

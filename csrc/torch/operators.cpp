@@ -13,10 +13,6 @@ namespace {
 // the job it looks like a slow launch.
 constexpr auto kPatience = std::chrono::milliseconds(20);
 
-bool isOneOf(const c10::OperatorHandle& op, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, op.operator_name().name) != 0;
-}
-
 bool resultDependsOnValues(const c10::OperatorHandle& op) {
   if (isOneOf(op, {"aten::index"})) {
     return false;  // It depends on the type of the indices.
@@ -56,7 +52,7 @@ void assertOnDevice(DeviceHealth& health, const c10::OperatorHandle& op,
   }
   std::fprintf(stderr, "%s: device-side assertion failed: %s\n", op.operator_name().name.c_str(),
                reason.c_str());
-  health.fail(DeviceError::Assert);
+  health.fail(DeviceError::Assert, op.operator_name().name + ": " + reason);
 }
 
 // Keeps queued kernels from running while exit() destroys torch's static objects.
@@ -83,15 +79,17 @@ class ExitGate {
 
 }  // namespace
 
+bool isOneOf(const c10::OperatorHandle& op, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, op.operator_name().name) != 0;
+}
+
 bool launchesNoKernel(const c10::OperatorHandle& op) {
   const auto isView = [](const c10::Argument& result) {
     return result.alias_info() != nullptr && !result.alias_info()->isWrite();
   };
   return std::ranges::any_of(op.schema().returns(), isView) || op.hasTag(at::Tag::inplace_view) ||
          isOneOf(op, {"aten::empty", "aten::empty_strided", "aten::_efficientzerotensor",
-                      "aten::record_stream", "aten::is_set_to", "aten::_local_scalar_dense",
-                      "aten::_fused_sdp_choice", "aten::_use_cudnn_ctc_loss",
-                      "aten::_use_miopen_ctc_loss"});
+                      "aten::record_stream", "aten::is_set_to", "aten::_fused_sdp_choice"});
 }
 
 HostKernel::HostKernel(const DeviceBackend& backend, const c10::OperatorHandle& op)
@@ -108,13 +106,17 @@ Stack HostKernel::call(Stack arguments) const {
     op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &arguments);
     return arguments;
   }
-  const uint64_t seed = drawSeed(arguments, *device);
+  return call(std::move(arguments), *device);
+}
+
+Stack HostKernel::call(Stack arguments, c10::Device device) const {
+  const uint64_t seed = drawSeed(arguments, device);
   try {
-    const HostAllocationLimit limit(backend_.current(device->index()).device.capacityBytes());
-    return callOn(*device, arguments, seed);
+    const HostAllocationLimit limit(backend_.current(device.index()).device.capacityBytes());
+    return callOn(device, arguments, seed);
   } catch (const AllocationTooLarge& request) {
     // The device's own allocator words the error.
-    at::empty({static_cast<int64_t>(request.bytes)}, at::dtype(at::kByte).device(*device));
+    at::empty({static_cast<int64_t>(request.bytes)}, at::dtype(at::kByte).device(device));
     TORCH_INTERNAL_ASSERT(false, "the device held more than its capacity");
   }
 }
@@ -242,7 +244,7 @@ Stack HostKernel::callOn(c10::Device device, const Stack& arguments, uint64_t se
       return queue(*rehearsal, arguments, device, seed);
     }
     do {
-      stream.synchronize();
+      backend_.wait(device.index());
     } while (!stream.tryRunNow(run));
   }
   backend_.current(device.index());  // Throws if the work ahead has failed the device.

@@ -17,6 +17,8 @@ struct DeviceBackend {
   c10::DispatchKey key;
   // The stream that an operator on this device goes to. Throws the vendor's error if it has failed.
   Current (*current)(c10::DeviceIndex index);
+  // Waits for that stream as the vendor's own code does, with its errors.
+  void (*wait)(c10::DeviceIndex index);
   c10::DeviceIndex (*currentIndex)();
 };
 
@@ -26,6 +28,9 @@ class HostKernel {
   HostKernel(const DeviceBackend& backend, const c10::OperatorHandle& op);
 
   Stack call(Stack arguments) const;
+  // Runs on `device`, wherever the arguments are.
+  Stack call(Stack arguments, c10::Device device) const;
+  const c10::OperatorHandle& op() const { return op_; }
 
  private:
   // Empty if the arguments are on different devices and the operator allows that.
@@ -49,6 +54,8 @@ class IgnoreWarnings : c10::WarningHandler {
   void process(const c10::Warning&) override {}
   const c10::WarningUtils::WarningHandlerGuard guard_{this};
 };
+
+bool isOneOf(const c10::OperatorHandle& op, std::initializer_list<std::string_view> names);
 
 // Whether the device's own kernel only handles memory and shapes, and so runs as it is.
 bool launchesNoKernel(const c10::OperatorHandle& op);

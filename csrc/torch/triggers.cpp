@@ -3,8 +3,8 @@
 #include <torch/library.h>
 
 #include "core/injector.h"
-#include "torch/dump_writer.h"
-#include "torch/nccl_backend.h"
+#include "torch/dumps.h"
+#include "torch/switches.h"
 #include "torch/watchdog_stall.h"
 
 // The wheel ships this class's header without the Gloo headers that it includes.
@@ -41,12 +41,11 @@ constexpr std::pair<const char*, std::string_view> kCollectives[] = {
     {"recv_", "recv"},
 };
 
-// Looks through the wrapper that TORCH_DISTRIBUTED_DEBUG=DETAIL adds. Null for any other class.
-c10d::ProcessGroupNCCL* asNccl(c10d::Backend& backend) {
-  if (std::string_view(typeid(backend).name()).ends_with("ProcessGroupWrapperE")) {
-    return asNccl(*static_cast<c10d::ProcessGroupWrapper&>(backend).getWrappedPg());
-  }
-  return dynamic_cast<c10d::ProcessGroupNCCL*>(&backend);
+// Looks through the wrapper that TORCH_DISTRIBUTED_DEBUG=DETAIL adds.
+c10d::Backend& unwrapped(c10d::Backend& backend) {
+  return std::string_view(typeid(backend).name()).ends_with("ProcessGroupWrapperE")
+             ? *static_cast<c10d::ProcessGroupWrapper&>(backend).getWrappedPg()
+             : backend;
 }
 
 // Registered for BackendSelect, which every call passes on its way to any backend's kernel.
@@ -59,55 +58,50 @@ class TicketKernel : public c10::OperatorKernel {
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) const {
-    std::optional<Ticket> ticket;
-    if (Injector::instance().hasFaults() && keys.has_backend(c10::BackendComponent::CUDABit)) {
-      const auto group = (stack->end() - groupFromEnd_)->toCustomClass<c10d::ProcessGroup>();
-      const auto backend = group->getBackend(c10::kCUDA);
-      c10d::ProcessGroupNCCL* nccl = asNccl(*backend);
-      ticket.emplace(name_, GroupLabel{backend->getGroupUid(), backend->getGroupDesc(), nccl},
-                     [this, nccl] { return sequenceNumberOf(nccl); });
+    const auto collective = [&] {
+      op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER,
+                                                    c10::DispatchKey::BackendSelect),
+                         stack);
+    };
+    if (!Injector::instance().hasFaults() ||
+        !keys.has_backend(c10::toBackendComponent(vendor::kDeviceType))) {
+      return collective();
     }
-    op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER,
-                                                  c10::DispatchKey::BackendSelect),
-                       stack);
+    const auto group = (stack->end() - groupFromEnd_)->toCustomClass<c10d::ProcessGroup>();
+    const auto outer = group->getBackend(vendor::kDeviceType);
+    c10d::Backend& backend = unwrapped(*outer);
+    vendor::runWithTicket(name_, backend, {outer->getGroupUid(), outer->getGroupDesc(), &backend},
+                          collective);
   }
 
  private:
-  // torch numbers sends and receives apart from collectives.
-  std::optional<uint64_t> sequenceNumberOf(c10d::ProcessGroupNCCL* group) const {
-    if (group == nullptr) {
-      return std::nullopt;
-    }
-    return name_ == "send" || name_ == "recv" ? group->*GroupInternals::kTransferSequence
-                                              : group->getSequenceNumberForGroup();
-  }
-
   const std::string_view name_;
   const size_t groupFromEnd_;
 };
 
 void stallWatchdogs(const Fault& fault, const void* backend, const LiveBackends& liveBackends) {
-  auto* group = static_cast<c10d::ProcessGroupNCCL*>(const_cast<void*>(backend));
+  auto* group = static_cast<c10d::Backend*>(const_cast<void*>(backend));
   if (!fault.planIndex) {
     // Injected by hand, so it ends with its group.
-    dynamic_cast<SimulatedProcessGroupNCCL&>(*group).stallWatchdog(fault.duration);
+    dynamic_cast<Switches&>(*group).stallWatchdog(fault.duration);
     return;
   }
   bool stalled = false;
-  const auto stall = [&](c10d::ProcessGroupNCCL* target) {
-    stalled |= target && stallWatchdog(*target, std::make_shared<Latch>(), fault.duration);
+  const auto stall = [&](c10d::Backend& target) {
+    stalled |= stallWatchdog(target, std::make_shared<Latch>(), fault.duration);
   };
   if (group != nullptr) {
-    stall(group);
+    stall(*group);
   } else {
     for (const auto& live : liveBackends()) {
-      stall(asNccl(*live));
+      stall(unwrapped(*live));
     }
   }
   if (!stalled) {
-    Job::instance().log("error", {{"message",
-                                   "watchdog_stall found no NCCL watchdog to stall; a group has "
-                                   "none under TORCH_NCCL_BLOCKING_WAIT=1"}});
+    Job::instance().log("error",
+                        {{"message",
+                          "watchdog_stall found no watchdog to stall; a group has none under "
+                          "TORCH_NCCL_BLOCKING_WAIT=1 or TORCH_HCCL_BLOCKING_WAIT=1"}});
   }
 }
 
@@ -129,7 +123,7 @@ void installTriggers(LiveBackends liveBackends) {
                                         stallWatchdogs(fault, backend, liveBackends);
                                       });
   Injector::instance().setStallEffect(FaultKind::DumpStall, [](const Fault& fault, const void*) {
-    installDumpWriter(Injector::instance().rank().value_or(0));
+    vendor::installDumpWriter(Injector::instance().rank().value_or(0));
     stallDumps(fault.backend, fault.duration);
   });
 }

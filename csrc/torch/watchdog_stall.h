@@ -1,12 +1,12 @@
 #pragma once
 
 #include "core/latch.h"
-#include "torch/nccl_internals.h"
+#include "torch/vendor.h"
 
 namespace pgsim {
 
 // Takes the lock that the group's watchdog needs for each heartbeat, and keeps it until `ends`
 // opens or `duration` has passed. Returns once it is held, or false if the group has no watchdog.
-bool stallWatchdog(c10d::ProcessGroupNCCL& group, std::shared_ptr<Latch> ends, Timeout duration);
+bool stallWatchdog(c10d::Backend& group, std::shared_ptr<Latch> ends, Timeout duration);
 
 }  // namespace pgsim

@@ -53,28 +53,26 @@ def _failing_the_run() -> Iterator[None]:
 
 
 class _TorchFinder:
-    """Finds torch as Python would, and wraps its import."""
+    """Finds torch, or torch_npu if that comes first, as Python would, and wraps its import."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "torch":
+        if name not in ("torch", "torch_npu"):
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, (finder.find_spec(name, path) for finder in others)), None)
         if spec is None or spec.loader is None or spec.origin is None:
             return spec
-        import_torch, origin = spec.loader.exec_module, spec.origin
+        import_torch = spec.loader.exec_module
 
         def import_torch_simulated(module: ModuleType) -> None:
-            from pathlib import Path
-
             sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
             with _failing_the_run():
                 _import_supervisors_pgsim()
                 from pgsim.rank.job import JobMember
 
-                member = JobMember(Path(origin).parent)
+                member = JobMember()
             import_torch(module)
             with _failing_the_run():
                 member.after_torch_import()

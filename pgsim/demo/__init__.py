@@ -1,6 +1,7 @@
 """`pgsim demo`: a 4-rank job, a fault and the verdict."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -12,9 +13,10 @@ from pgsim.job.supervisor import supervise
 
 _FAULT = "hang rank=2 step=3"
 _TIMEOUT_MESSAGE = "Watchdog caught collective operation timeout"
+_FIRST_REPORT = re.compile(rf"ProcessGroup\w+\.cpp:\d+\] .*{_TIMEOUT_MESSAGE}.*")
 _INTRODUCTION = f"""\
-A plain DDP job trains on 4 simulated GPUs, with the fault '{_FAULT}'.
-Its timeout is 8 s, and torch's wait for dumps is cut from 60 s to 2 s.
+A plain DDP job trains on 4 simulated devices, with the fault '{_FAULT}'.
+Its timeout is 8 s, and any wait for dumps is cut from 60 s to 2 s.
 Of torch's long error output, only the timeouts are shown.
 """
 
@@ -30,16 +32,14 @@ class _Digest:
         for line in (raw.decode(errors="replace") for raw in lines):
             if line.startswith(("4 ranks on", "step ")):
                 print(f"  {line}", flush=True)
-            elif (
-                _TIMEOUT_MESSAGE in line and "ProcessGroupNCCL.cpp" in line and "PG ID" not in line
-            ):
-                print(f"  {line[line.find('ProcessGroupNCCL.cpp') - 1 :].strip()}", flush=True)
+            elif (timeout := _FIRST_REPORT.search(line)) and "terminated" not in line:
+                print(f"  {timeout[0]}", flush=True)
 
 
 def run_demo() -> int:
     print(_INTRODUCTION, flush=True)
     # The user's own settings could turn off what the demo shows.
-    tuning = ("TORCH_NCCL_", "NCCL_", "CUDA_VISIBLE_DEVICES")
+    tuning = ("TORCH_NCCL_", "NCCL_", "TORCH_HCCL_", "HCCL_", "CUDA_VISIBLE", "ASCEND_RT_VISIBLE")
     environment = {name: text for name, text in os.environ.items() if not name.startswith(tuning)}
     with tempfile.TemporaryDirectory(prefix="pgsim-demo-") as folder:
         request = make_request(

@@ -2,6 +2,7 @@
 
 import os
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -11,18 +12,19 @@ TIMEOUT = timedelta(seconds=8)
 
 
 def main() -> None:
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-    torch.cuda.set_device(device)
+    torch.accelerator.set_device_index(int(os.environ["LOCAL_RANK"]))
+    device = torch.empty(0, device=torch.accelerator.current_accelerator()).device
     net = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 1)).to(device)
     optimizer = torch.optim.SGD(net.parameters(), lr=0.05)
 
-    dist.init_process_group("nccl", device_id=device)
+    dist.init_process_group(dist.get_default_backend_for_device(device))
     model = nn.parallel.DistributedDataParallel(net)
     group = dist.distributed_c10d._get_default_group()
     # Shortened only now, so that a slow start cannot trip it.
-    group.set_timeout(TIMEOUT)
+    backend: Any = group._get_backend(device)
+    backend._set_default_timeout(TIMEOUT)
     if group.rank() == 0:
-        print(f"{group.size()} ranks on {type(group._get_backend(device)).__name__}")
+        print(f"{group.size()} ranks on {type(backend).__name__}")
 
     for step in range(1, 6):
         batch = torch.randn(64, 16, device=device)

@@ -40,6 +40,8 @@ class Key:
     example: str
     meaning: str
     parse: Callable[[str], object]
+    default: str | None = None
+    npu_only: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Kind:
     effect: str
     own_keys: tuple[Key, ...]
     needs_collective: bool = False
+    npu_only: bool = False
 
     @property
     def keys(self) -> dict[str, Key]:
@@ -87,8 +90,9 @@ FOR = Key("for", "30s", "How long it lasts: 200ms, 30s, 10m. Default: for ever",
 CODE = Key(
     "code",
     "remote",
-    "The error: remote (default), system or internal",
+    "Of comm_error: remote (default), system or internal",
     values.one_of(("remote", "system", "internal")),
+    default="remote",
 )
 SIGNAL = Key(
     "signal",
@@ -96,7 +100,21 @@ SIGNAL = Key(
     "KILL (default), TERM, STOP, SEGV or ABRT",
     values.one_of(SIGNALS, {f"sig{name.lower()}": name for name in SIGNALS}),
 )
-OWN_KEYS = (FOR, CODE, SIGNAL)
+DEVICE_CODE = Key(
+    "code",
+    "link",
+    "Of device_error: ecc (default; it also destroys memory as uce does), link or retry_failed",
+    values.one_of(("ecc", "link", "retry_failed")),
+    default="ecc",
+)
+BUSY_FOR = Key(
+    "for",
+    "10s",
+    "Of kill, on NPUs only: how long the device stays busy, so that a restart gets EJ0001",
+    values.duration,
+    npu_only=True,
+)
+OWN_KEYS = (FOR, CODE, DEVICE_CODE, SIGNAL, BUSY_FOR)
 
 KINDS = {
     kind.name: kind
@@ -104,7 +122,7 @@ KINDS = {
         Kind(
             "hang",
             "The collective is enqueued but this rank contributes nothing, so peers that need its "
-            "data block too. An abort still ends it",
+            "data block too. An abort, or HCCL's device timeout, still ends it",
             (FOR,),
             needs_collective=True,
         ),
@@ -126,6 +144,19 @@ KINDS = {
             "releases it",
             (FOR,),
         ),
-        Kind("kill", "The process gets a signal", (SIGNAL,)),
+        Kind("kill", "The process gets a signal", (SIGNAL, BUSY_FOR)),
+        Kind(
+            "uce",
+            "NPUs only. An uncorrectable memory error destroys the largest live parameter, or else "
+            "a live block. The vendor's procedure recovers from it",
+            (),
+            npu_only=True,
+        ),
+        Kind(
+            "device_error",
+            "NPUs only. Every later use of the device fails, until stop_device and restart_device",
+            (DEVICE_CODE,),
+            npu_only=True,
+        ),
     )
 }

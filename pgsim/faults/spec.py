@@ -31,6 +31,16 @@ class Fault:
     def on_rank(self, rank: int) -> "Fault":
         return Fault(self.kind, {**self.values, "rank": (rank,)}, self.spec)
 
+    def require_possible_on(self, device: str) -> None:
+        keys = [
+            f"{self.kind.name} with {key}" for key in self.values if self.kind.keys[key].npu_only
+        ]
+        if device != "npu" and (self.kind.npu_only or keys):
+            raise UsageError(
+                f"in the fault {shown(self.spec)}: only an npu can give "
+                f"{keys[0] if keys else self.kind.name}, but the device is {device}; use --device npu"
+            )
+
     def canonical(self) -> str:
         """A spec that parses to the same fault, and is the same for all ways to write it."""
         words = [
@@ -43,7 +53,8 @@ class Fault:
     def native_fields(
         self, plan_index: int | None = None, random_pick: int | None = None
     ) -> dict[str, object]:
-        """What `faultFrom` in csrc/torch/bindings.cpp reads."""
+        """What `faultFrom` in csrc/torch/bindings.h reads."""
+        code = self.kind.keys.get("code")
         return {
             "kind": self.kind.name,
             "plan_index": plan_index,
@@ -52,7 +63,7 @@ class Fault:
             "at_collective": self.at_collective,
             **{key: self.values.get(key) for key in ("op", "group", "seq", "step", "nth")},
             "seconds": self.values.get("for"),
-            "code": self.values.get("code", "remote"),
+            "code": self.values.get("code", code and code.default),
             "signal": int(signal.Signals["SIG" + self.values.get("signal", "KILL")]),
         }
 

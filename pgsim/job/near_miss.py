@@ -23,7 +23,7 @@ def explain_miss(fault: Fault, index: int, rank: int, state: JobState) -> str:
     if wanted.get("step", 0) > steps:
         return f"rank {rank} ran {counted(steps, 'step')}"
     if not collectives:
-        return f"rank {rank} ran no NCCL collective"
+        return f"rank {rank} ran no collective on a device"
     if "op" in wanted and wanted["op"] not in ops:
         return f"rank {rank} never called {wanted['op']}; it called {', '.join(ops)}"
     if "group" in wanted and not any(wanted["group"] in group for group in groups):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgsim.devices import MAX_DEVICES, device_settings
+from pgsim.devices import choose_vendor, device_settings
 from pgsim.errors import UsageError
 from pgsim.faults import values
 from pgsim.faults.plan import Plan, make_plan, parse_option
@@ -30,6 +30,7 @@ class Request:
     expect: str | None
     out: Path | None
     cwd: Path
+    device: str
     device_settings: dict[str, str]
     environment: dict[str, str]
 
@@ -46,7 +47,7 @@ def make_request(
     faults: Iterable[FaultInput] | FaultInput = (),
     plan: PathLike | None = None,
     world_size: int | str | None = None,
-    device: str = "cuda",
+    device: str | None = None,
     devices: int | str | None = None,
     device_memory: int | str | None = None,
     seed: int | str | None = None,
@@ -56,11 +57,14 @@ def make_request(
     env: Mapping[str, str] | None = None,
 ) -> Request:
     checked_plan = make_plan(faults, None if plan is None else Path(plan), seed)
-    settings = device_settings(device, devices, device_memory)
+    vendor = choose_vendor(device)
+    settings = device_settings(vendor, devices, device_memory)
+    for fault in checked_plan.faults:
+        fault.require_possible_on(vendor.device)
     if expect is not None:
         expect = parse_option("expect", expect, values.one_of(OUTCOMES))
     if world_size is not None:
-        world_size = parse_option("-n", world_size, values.whole_number(1, MAX_DEVICES))
+        world_size = parse_option("-n", world_size, values.whole_number(1, vendor.max_devices))
         checked_plan.require_ranks_below(world_size)
     if out is not None:
         if not os.fspath(out):
@@ -81,6 +85,7 @@ def make_request(
         expect,
         None if out is None else Path(out),
         Path(cwd or ".").absolute(),
+        vendor.device,
         settings,
         with_own_programs({**inherited, **settings}),
     )

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import struct
-import sysconfig
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,7 +35,7 @@ class JobState:
 
 def create_state(folder: RunFolder, plan: Plan, torch: Torch, libraries: Libraries) -> None:
     job = {
-        "built_for": [torch.version, torch.git_version, sysconfig.get_config_var("SOABI")],
+        "built_for": torch.identity,
         "libraries": [str(libraries.core_folder), str(libraries.torch_folder)],
         "dump_prefix": str(folder.dumps / "rank_"),
         "faults": [

@@ -41,7 +41,7 @@ def run(
     faults: Iterable[FaultInput] | FaultInput = (),
     plan: PathLike | None = None,
     world_size: int | None = None,
-    device: str = "cuda",
+    device: str | None = None,
     devices: int | None = None,
     device_memory: int | str | None = None,
     seed: int | None = None,
@@ -80,7 +80,7 @@ def run(
 
 
 def supervise(request: Request, outlets: list[Outlet]) -> Run:
-    torch, libraries = find_torch(), ensure_built()
+    torch, libraries = find_torch(request.device), ensure_built()
     with open_run_folder(request.out) as folder:
         create_state(folder, request.plan, torch, libraries)
         folder.write("plan.json", request.plan.to_json())
@@ -150,7 +150,7 @@ def _conclude(request: Request, folder: RunFolder, torch: Torch, ending: _Ending
         command=request.command,
         cwd=str(request.cwd),
         options={
-            "device": "cuda",
+            "device": request.device,
             "world_size": request.world_size,
             "devices": _as_number(request.device_settings.get("PGSIM_DEVICES")),
             "device_memory": _as_number(request.device_settings.get("PGSIM_DEVICE_MEMORY")),
@@ -160,6 +160,7 @@ def _conclude(request: Request, folder: RunFolder, torch: Torch, ending: _Ending
         versions={
             "pgsim": pgsim.__version__,
             "torch": torch.version,
+            **({"torch_npu": torch.npu_version} if torch.npu_version else {}),
             "python": platform.python_version(),
         },
         folder=folder.path,

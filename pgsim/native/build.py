@@ -12,7 +12,6 @@ import re
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -43,17 +42,16 @@ def cache_folder() -> Path:
 def locate(torch: Torch, compiler: toolchain.Compiler) -> Libraries:
     """Where the libraries for this torch and compiler are, or will be."""
     digest = hashlib.sha256()
-    facts = (torch.version, torch.git_version, compiler.version, _IN_WHEEL)
-    digest.update(repr((*facts, sysconfig.get_config_var("SOABI"))).encode())
+    digest.update(repr((torch.identity, compiler.version, _IN_WHEEL)).encode())
     for pattern in ("CMakeLists.txt", "cmake/*.cmake", "csrc/*/*.cpp", "csrc/*/*.h"):
         for source in sorted(_SOURCE.glob(pattern)):
             digest.update(source.name.encode() + source.read_bytes())
-    folder = cache_folder() / f"cuda-{digest.hexdigest()[:16]}"
-    return Libraries(_PREBUILT or folder, folder)
+    folder = cache_folder() / f"{torch.device}-{digest.hexdigest()[:16]}"
+    return Libraries(torch.device, _PREBUILT or folder, folder)
 
 
 def is_built(libraries: Libraries) -> bool:
-    parts = (libraries.cuda, libraries.nvml, libraries.operators, libraries.extension)
+    parts = (*libraries.stand_ins, libraries.operators, libraries.extension)
     return all(part.exists() for part in (libraries.core, libraries.preload, *parts))
 
 

@@ -1,4 +1,4 @@
-"""The types of what csrc/torch/bindings.cpp exports."""
+"""The types of what csrc/torch/bindings.h exports."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from datetime import timedelta
@@ -26,9 +26,15 @@ class SimulatedBackend(Protocol):
 
 class Extension(Hashable, Protocol):
     NativeProcessGroup: Any
-    SimulatedProcessGroupNCCL: Any
+    Backend: Any
+    """The subclass of this device's process group."""
 
     def install_triggers(self, live_backends: Callable[[], Sequence[object]], /) -> None: ...
+    def install_device_faults(
+        self, find_victim: Callable[[], tuple[int, int, int] | None], /
+    ) -> None:
+        """On NPUs only."""
+
     def arm(self, fields: Mapping[str, object], backend: SimulatedBackend | None, /) -> int: ...
     def has_fired(self, handle: int, /) -> bool: ...
     def expect_rank(self, rank: int, world_size: int, /) -> None: ...

@@ -8,12 +8,14 @@ import json
 import re
 import shlex
 import sys
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
 from pgsim.errors import PgsimError
 
-TESTED_TORCH = "2.14.1"
+TESTED_TORCH = {"cuda": "2.14.1", "npu": "2.13.0"}
+CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
 
 
 def pip_install(*requirements: str) -> str:
@@ -22,43 +24,89 @@ def pip_install(*requirements: str) -> str:
 
 @dataclass(frozen=True)
 class Torch:
+    """An installation that pgsim can simulate a device for."""
+
     folder: Path
     version: str
     git_version: str
     cuda: str
+    npu_folder: Path | None = None
+    npu_version: str | None = None
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.npu_folder is None else "npu"
 
     @property
     def is_tested(self) -> bool:
-        return self.version.split(".")[:2] == TESTED_TORCH.split(".")[:2]
+        return self.version.split(".")[:2] == TESTED_TORCH[self.device].split(".")[:2]
+
+    @property
+    def identity(self) -> list[str | None]:
+        """What a build depends on."""
+        return [self.version, self.git_version, self.npu_version, sysconfig.get_config_var("SOABI")]
 
 
-def find_torch() -> Torch:
-    spec = importlib.util.find_spec("torch")
-    fix = pip_install(f"torch=={TESTED_TORCH}")
-    if spec is None or spec.origin is None:
-        raise PgsimError(f"torch is not installed. Fix: {fix}")
-    return read_torch(Path(spec.origin).parent)
-
-
-def read_torch(folder: Path) -> Torch:
-    text = (folder / "version.py").read_text()
-    facts = dict(re.findall(r"""^(\w+)[^=\n]*= *['"](.*)['"]""", text, re.MULTILINE))
-    if "cuda" not in facts:
-        fix = pip_install("--force-reinstall", f"torch=={TESTED_TORCH}")
+def find_torch(device: str | None = None) -> Torch:
+    """`device` is by default the one that the installed wheels support."""
+    folder, npu_folder = _package_folder("torch"), _package_folder("torch_npu")
+    if device == "npu" and npu_folder is None:
+        fix = f"{_get_cpu_torch()} && {pip_install('torch-npu==' + TESTED_TORCH['npu'])}"
+        raise PgsimError(f"torch_npu is not installed. Fix, in an environment of its own: {fix}")
+    if device == "cuda" and npu_folder is not None:
         raise PgsimError(
-            f"torch {facts['__version__']} is not a CUDA build, so it has no ProcessGroupNCCL. "
-            f"The CUDA build needs no GPU. Fix: {fix}"
+            "torch_npu is installed here, and it refuses the CUDA build of torch. "
+            "Fix: simulate CUDA in an environment of its own"
         )
-    return Torch(folder, facts["__version__"], facts.get("git_version", ""), facts["cuda"])
+    if folder is None:
+        raise PgsimError(f"torch is not installed. Fix: {_get_cuda_torch()}")
+    return read_torch(folder, npu_folder)
+
+
+def read_torch(folder: Path, npu_folder: Path | None = None) -> Torch:
+    facts = _version_facts(folder)
+    version, cuda = facts["__version__"], facts.get("cuda", "")
+    if npu_folder is not None and cuda:
+        raise PgsimError(
+            f"torch {version} is a CUDA build, which is what pip picks by default on Linux, and "
+            f"torch_npu refuses to load beside one. Fix: {_get_cpu_torch(version)}"
+        )
+    if npu_folder is None and not cuda:
+        raise PgsimError(
+            f"torch {version} is not a CUDA build, so it has no ProcessGroupNCCL. "
+            f"The CUDA build needs no GPU. Fix: {_get_cuda_torch()}"
+        )
+    npu_version = None if npu_folder is None else _version_facts(npu_folder)["__version__"]
+    return Torch(folder, version, facts.get("git_version", ""), cuda, npu_folder, npu_version)
+
+
+def _package_folder(name: str) -> Path | None:
+    spec = importlib.util.find_spec(name)
+    return None if spec is None or spec.origin is None else Path(spec.origin).parent
+
+
+def _version_facts(folder: Path) -> dict[str, str]:
+    text = (folder / "version.py").read_text()
+    return dict(re.findall(r"""^(\w+)[^=\n]*= *['"](.*)['"]""", text, re.MULTILINE))
+
+
+def _get_cuda_torch() -> str:
+    return pip_install("--force-reinstall", f"torch=={TESTED_TORCH['cuda']}")
+
+
+def _get_cpu_torch(version: str = TESTED_TORCH["npu"]) -> str:
+    return pip_install(f"torch=={version.partition('+')[0]}+cpu", "--index-url", CPU_WHEELS)
 
 
 def find_vendor_headers(torch: Torch) -> dict[str, Path]:
-    """The include folder of each wheel, by the name that CMake knows it by."""
+    """The folder of each wheel's headers, by the name that CMake knows it by."""
+    if torch.npu_folder is not None:
+        return {"torch_npu": torch.npu_folder}
     major = torch.cuda.partition(".")[0]
     if int(major) < 13:
         raise PgsimError(
             f"torch {torch.version} is built for CUDA {torch.cuda}, and pgsim needs CUDA 13. "
-            f"Fix: {pip_install('--force-reinstall', f'torch=={TESTED_TORCH}')}"
+            f"Fix: {_get_cuda_torch()}"
         )
     cuda, pinned = f"nvidia/cu{major}/include", f"=={torch.cuda}.*"
     wheels = {
@@ -82,7 +130,9 @@ def find_vendor_headers(torch: Torch) -> dict[str, Path]:
 
 
 def describe_for_cmake(torch: Torch) -> str:
-    return json.dumps({"torch": torch.folder, **find_vendor_headers(torch)}, default=str)
+    return json.dumps(
+        {"device": torch.device, "torch": torch.folder, **find_vendor_headers(torch)}, default=str
+    )
 
 
 if __name__ == "__main__":

@@ -3,9 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+_CANN = ("ascendcl", "hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel", "opapi")
+_STAND_INS = {
+    "cuda": ["libcuda.so.1", "libnvidia-ml.so.1"],
+    "npu": [f"lib{name}.so" for name in _CANN],
+}
+
 
 @dataclass(frozen=True)
 class Libraries:
+    device: str
     core_folder: Path
     """The parts that need no torch, which a wheel brings with it."""
     torch_folder: Path
@@ -19,16 +26,13 @@ class Libraries:
         return self.core_folder / "libpgsim_preload.so"
 
     @property
-    def cuda(self) -> Path:
-        return self.torch_folder / "libcuda.so.1"
-
-    @property
-    def nvml(self) -> Path:
-        return self.torch_folder / "libnvidia-ml.so.1"
+    def stand_ins(self) -> list[Path]:
+        """In the order of loading, under the names of the vendor's own libraries."""
+        return [self.torch_folder / name for name in _STAND_INS[self.device]]
 
     @property
     def operators(self) -> Path:
-        return self.torch_folder / "libpgsim_cuda_operators.so"
+        return self.torch_folder / "libpgsim_operators.so"
 
     @property
     def extension(self) -> Path:

@@ -4,33 +4,29 @@ import functools
 import json
 import os
 import sys
-import sysconfig
 from pathlib import Path
 
 from pgsim.errors import PgsimError
 from pgsim.native.extension import Extension
-from pgsim.native.installation import read_torch
+from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
 from pgsim.rank.simulation import Simulation
-
-_DUMP_FILE_VARIABLES = ("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE")
 
 
 class JobMember:
     """Made just before torch is imported."""
 
-    def __init__(self, torch_folder: Path) -> None:
+    def __init__(self) -> None:
         self._job = json.loads(Path(os.environ["PGSIM_JOB"], "job.json").read_text())
-        torch = read_torch(torch_folder)
-        found = [torch.version, torch.git_version, sysconfig.get_config_var("SOABI")]
-        if found != self._job["built_for"]:
-            version, _, python = self._job["built_for"]
+        torch = find_torch()
+        if torch.identity != self._job["built_for"]:
+            version, *_, python = self._job["built_for"]
             raise PgsimError(
-                f"{sys.executable} has torch {torch.version} on {found[2]}, but this pgsim has "
-                f"torch {version} on {python}. Fix: install pgsim in the job's environment, and "
-                "run that one"
+                f"{sys.executable} has torch {torch.version} on {torch.identity[-1]}, but this "
+                f"pgsim has torch {version} on {python}. Fix: install pgsim in the job's "
+                "environment, and run that one"
             )
-        self._simulation = Simulation(Libraries(*map(Path, self._job["libraries"])))
+        self._simulation = Simulation(Libraries(torch.device, *map(Path, self._job["libraries"])))
 
     def after_torch_import(self) -> None:
         from pgsim.rank.steps import count_steps
@@ -48,6 +44,7 @@ class JobMember:
         """torch calls this function when the default group is made, destroyed or aborted."""
         from torch.distributed import ProcessGroup, distributed_c10d
 
+        variables = self._simulation.vendor.dump_file_variables
         update = distributed_c10d._update_default_pg
 
         @functools.wraps(update)
@@ -57,8 +54,8 @@ class JobMember:
                 extension.release_planned_dump_stalls()
                 return
             # Set this late so that the script has had its say.
-            if not any(name in os.environ for name in _DUMP_FILE_VARIABLES):
-                extension.set_environment(_DUMP_FILE_VARIABLES[0], self._job["dump_prefix"])
+            if not any(name in os.environ for name in variables):
+                extension.set_environment(variables[0], self._job["dump_prefix"])
             extension.join(pg.rank(), pg.size())
 
         distributed_c10d._update_default_pg = update_and_tell

@@ -7,12 +7,9 @@ import sys
 import weakref
 from typing import Any, cast
 
-from pgsim.errors import PgsimError
 from pgsim.native.extension import Extension, SimulatedBackend
 from pgsim.native.libraries import Libraries
-
-# c10::cuda::device_count(), which keeps its first answer.
-_TORCH_DEVICE_COUNT = b"_ZN3c104cuda12device_countEv"
+from pgsim.rank.vendor import Vendor, vendor_of
 
 
 class Simulation:
@@ -23,44 +20,46 @@ class Simulation:
 
     def __init__(self, libraries: Libraries, *, simulates_devices: bool = True) -> None:
         self.libraries = libraries
+        self.vendor: Vendor = vendor_of(libraries.device)
         self.simulates_devices = simulates_devices
-        self._torch_came_first = "torch._C" in sys.modules
+        self.torch_came_first = "torch._C" in sys.modules
         self._is_hands_on: weakref.WeakKeyDictionary[SimulatedBackend, bool]
         self._is_hands_on = weakref.WeakKeyDictionary()
-        self._core = ctypes.CDLL(str(libraries.core))
-        if simulates_devices:
-            # Being global and first makes the loader prefer it to the vendor's libraries.
-            self._cuda = ctypes.CDLL(str(libraries.cuda), ctypes.RTLD_GLOBAL)
-            ctypes.CDLL(str(libraries.nvml))
+        self.core = ctypes.CDLL(str(libraries.core))
+        # Being global and first makes the loader prefer them to the vendor's libraries.
+        for stand_in in libraries.stand_ins if simulates_devices else []:
+            ctypes.CDLL(str(stand_in), ctypes.RTLD_GLOBAL)
 
     def complete(self) -> None:
-        import torch
-
         from pgsim.backend import register_backend
-        from pgsim.rank import operators
 
+        for module in self.vendor.modules:
+            importlib.import_module(module)
         self.extension = self._load_extension()
         if self.simulates_devices:
             ctypes.CDLL(str(self.libraries.operators))
-            if self._torch_came_first:
-                self._take_over_from_vendor()
-                torch.ops.pgsim.start_missed_autograd_threads()
-            operators.install(self.extension)
-        self.extension.install_triggers(
-            lambda: [
-                group._get_backend(torch.device("cuda"))
-                for group in torch.distributed.distributed_c10d._world.pg_map
-                if torch.device("cuda") in group._device_types
-            ]
-        )
+            importlib.import_module(f"pgsim.rank.{self.vendor.device}").install(self)
+        self.extension.install_triggers(self._live_backends)
         atexit.register(self._release_for_exit)
         Simulation.current = self
-        register_backend()
+        register_backend(self.vendor)
+
+    def backend_of(self, group: Any) -> Any:
+        """None if the group has no backend for the device."""
+        import torch
+
+        device = torch.device(self.vendor.device)
+        return group._get_backend(device) if device in group._device_types else None
+
+    def _live_backends(self) -> list[object]:
+        from torch.distributed.distributed_c10d import _world
+
+        return list(filter(None, map(self.backend_of, _world.pg_map)))
 
     @property
     def devices_are_fixed(self) -> bool:
         """Whether anything has asked about the devices yet."""
-        return bool(self._core.pgsim_host_exists())
+        return bool(self.core.pgsim_host_exists())
 
     def make_backend(
         self,
@@ -73,7 +72,7 @@ class Simulation:
         blocking_wait: bool | None = None,
     ) -> Any:
         """The C++ subclass. A `hands_on` one spares the process when torch would end it."""
-        backend = self.extension.SimulatedProcessGroupNCCL(
+        backend = self.extension.Backend(
             store, rank, size, options, blocking_wait=blocking_wait, survives_termination=hands_on
         )
         self._is_hands_on[backend] = hands_on
@@ -93,14 +92,3 @@ class Simulation:
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         return cast(Extension, module)
-
-    def _take_over_from_vendor(self) -> None:
-        calls = self._core.pgsim_rebind_library(bytes(self.libraries.cuda))
-        counts = self._core.pgsim_rebind_function(
-            _TORCH_DEVICE_COUNT, self._cuda.pgsim_device_count
-        )
-        if calls <= 0 or counts <= 0:
-            raise PgsimError(
-                "torch was imported first and cannot be switched to simulated devices. "
-                "Fix: call pgsim.simulate_devices() before `import torch`"
-            )

@@ -1,7 +1,7 @@
-// torch has one writer of flight recorder dumps for the whole process. This one writes the same
-// file as the default, remembers what it wrote, and can be made to block.
+// The process's flight recorder dumps: each is remembered, and can be made to block.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -9,8 +9,8 @@
 
 namespace pgsim {
 
-// The first call registers the writer. `rank` ends the file's name.
-void installDumpWriter(int rank);
+// Calls `write` once no stall holds it up.
+void writeDump(const std::string& trace, const std::function<void()>& write);
 
 // The next dump blocks for `duration`, or until the stall is released, and later ones wait for it.
 void stallDumps(const void* owner, Timeout duration);
