@@ -1,27 +1,36 @@
-# Each target sets up what it needs, in .venv/cuda.
+# Each target sets up what it needs. torch_npu refuses the CUDA build of torch, so each vendor has an
+# environment of its own under .venv.
 PYTHON ?= python3
+DEVICES := cuda npu
 VENV := .venv/cuda
 READY := $(VENV)/.ready
-export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 CXX_FILES = $(shell find csrc cpp_tests -name '*.cpp' -o -name '*.h')
+CPU_WHEELS := https://download.pytorch.org/whl/cpu
 
-.PHONY: demo test cpp-test python-test lint format
+.PHONY: demo demo-npu test cpp-test python-test lint format
 .NOTPARALLEL:
 
 demo: $(READY)
 	$(VENV)/bin/pgsim demo
 
+demo-npu: .venv/npu/.ready
+	.venv/npu/bin/pgsim demo
+
 test: lint cpp-test python-test
+cpp-test: $(DEVICES:%=cpp-test-%)
+python-test: $(DEVICES:%=python-test-%)
 
-cpp-test: $(READY)
-	$(VENV)/bin/cmake -S . -B build/cuda -G Ninja -DPGSIM_WERROR=ON \
-		-DPython_EXECUTABLE=$(CURDIR)/$(VENV)/bin/python
-	$(VENV)/bin/cmake --build build/cuda -j $$(nproc)
-	$(VENV)/bin/ctest --test-dir build/cuda -j 2 --output-on-failure --no-tests=error
+# The core is the same for both, so its tests run once.
+cpp-test-%: .venv/%/.ready
+	PATH="$(CURDIR)/.venv/$*/bin:$$PATH" cmake -S . -B build/$* -G Ninja -DPGSIM_WERROR=ON \
+		-DPython_EXECUTABLE="$(CURDIR)/.venv/$*/bin/python" \
+		-DPGSIM_CORE_TESTS=$(if $(filter cuda,$*),ON,OFF)
+	.venv/$*/bin/cmake --build build/$* -j $$(nproc)
+	.venv/$*/bin/ctest --test-dir build/$* -j 2 --output-on-failure --no-tests=error
 
-python-test: $(READY)
-	$(VENV)/bin/pgsim build
-	$(VENV)/bin/python -m pytest tests -n 2 --dist loadfile
+python-test-%: .venv/%/.ready
+	.venv/$*/bin/pgsim build
+	.venv/$*/bin/python -m pytest tests --device $* -n 2 --dist loadfile
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .
@@ -37,4 +46,12 @@ format: $(READY)
 $(READY): pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --editable '.[cuda,test,lint]'
+	touch $@
+
+# PyPI's torch is a CUDA build. The CPU build comes from pip's own sources if they have it.
+.venv/npu/.ready: pyproject.toml
+	test -x .venv/npu/bin/pip || $(PYTHON) -m venv .venv/npu
+	.venv/npu/bin/pip install torch==2.13.0+cpu 2>/dev/null || \
+		.venv/npu/bin/pip install torch==2.13.0+cpu --index-url $(CPU_WHEELS)
+	.venv/npu/bin/pip install --editable '.[npu,test]'
 	touch $@

@@ -3,6 +3,7 @@ target_include_directories(vendor_headers SYSTEM INTERFACE
   ${torch_npu}/include ${vendor}/acl/inc ${vendor}/hccl/inc)
 target_include_directories(torch_wheel SYSTEM INTERFACE
   ${torch}/include/torch/csrc/distributed ${Python_INCLUDE_DIRS})
+target_compile_definitions(pgsim_backend PRIVATE FMT_HEADER_ONLY)
 target_link_directories(torch_wheel INTERFACE ${torch_npu}/lib)
 target_link_libraries(torch_wheel INTERFACE torch_npu)
 target_sources(pgsim_backend PRIVATE csrc/torch/hccl_backend.cpp csrc/torch/hccl_vendor.cpp)

@@ -22,19 +22,22 @@ def say(text: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--steps", type=int, default=6)
-    parser.add_argument("--timeout", type=float, default=600, help="of collectives, in seconds")
+    parser.add_argument("--timeout", type=float, help="of collectives, in seconds")
     parser.add_argument("--checkpoint", type=Path, help="saved after each step, and resumed from")
     args = parser.parse_args()
 
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-    torch.cuda.set_device(device)
+    device = torch.device("cpu")
+    if accelerator := torch.accelerator.current_accelerator(check_available=True):
+        device = torch.device(accelerator.type, int(os.environ["LOCAL_RANK"]))
+        torch.accelerator.set_device_index(device.index)
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(8, 32), nn.GELU(), nn.Linear(32, 1)).to(device)
     optimizer = torch.optim.AdamW(net.parameters(), lr=0.02)
-    dist.init_process_group("nccl", device_id=device)
+    backend = dist.get_default_backend_for_device(device)
+    dist.init_process_group(backend, device_id=device if backend == "nccl" else None)
     model = nn.parallel.DistributedDataParallel(net)
-    # Set only now, so that a slow start cannot trip a short timeout.
-    dist.group.WORLD.set_timeout(timedelta(seconds=args.timeout))
+    if args.timeout:  # Set only now, so that a slow start cannot trip a short one.
+        dist.group.WORLD._get_backend(device)._set_default_timeout(timedelta(seconds=args.timeout))
 
     done = 0
     if args.checkpoint and args.checkpoint.exists():

@@ -37,8 +37,8 @@ def simulate_devices(
 ) -> None:
     """Gives this process `count` simulated devices (8 by default) of `memory` each ("8GiB").
 
-    `device` is "cuda" or "npu", by default the one that the installed wheels are for. It works before
-    or after `import torch`, as long as the vendor's real libraries have not been used.
+    `device` is "cuda" or "npu", by default the one that the installed wheels are for. It works
+    before or after `import torch`, as long as the vendor's real libraries have not been used.
     """
     vendor = choose_vendor(device)
     settings = device_settings(vendor, count, memory)

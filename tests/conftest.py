@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ import hypothesis
 import pytest
 
 import pgsim
+from pgsim.devices import choose_vendor
 from pgsim.native.build import ensure_built
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -16,12 +18,39 @@ hypothesis.settings.load_profile("seeded")
 
 ROOT = Path(__file__).resolve().parent.parent
 JOBS = ROOT / "tests" / "jobs"
+EXAMPLES = ROOT / "examples"
+DEVICE = choose_vendor(None).device
 # torch waits four times this for dumps before it ends a rank: a minute by default.
 QUICK = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "250", "TORCH_NCCL_COORD_CHECK_MILSEC": "100"}
 
 
+def weights(run):
+    return set(re.findall(r"weights (\w+)", run.output))
+
+
+def signals(run):
+    return {rank.rank: rank.signal for rank in run.ranks}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="fail unless this environment simulates that device")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Each vendor's wheels need an environment of their own, and each test belongs to one."""
+
+    def runs_here(item):
+        for_npu = item.path.parent.name == "npu"
+        return item.get_closest_marker("every_device") or for_npu == (DEVICE == "npu")
+
+    config.hook.pytest_deselected(items=[item for item in items if not runs_here(item)])
+    items[:] = filter(runs_here, items)
+
+
 def pytest_sessionstart(session):
-    """A missing CUDA build of torch fails the suite; it never skips it."""
+    """A missing or wrong build of torch fails the suite; it never skips it."""
+    if session.config.getoption("--device", None) not in (None, DEVICE):
+        pytest.exit(f"this environment simulates {DEVICE}", returncode=1)
     try:
         ensure_built()
     except pgsim.PgsimError as error:
@@ -39,7 +68,7 @@ def pytest_runtest_makereport():
 @pytest.fixture(scope="session")
 def torch():
     """torch on simulated devices, in this process."""
-    pgsim.simulate_devices("cuda")
+    pgsim.simulate_devices()
     import torch
 
     return torch
@@ -80,14 +109,24 @@ def run_job(tmp_path):
     return run
 
 
+@pytest.fixture(scope="session")
+def train_script():
+    return EXAMPLES / "train.py"
+
+
+@pytest.fixture(scope="session")
+def clean_weights(tmp_path_factory, train_script):
+    run = pgsim.run([train_script], world_size=2, out=tmp_path_factory.mktemp("clean"))
+    assert run.exit_code == 0 and len(weights(run)) == 1, run.output
+    return weights(run)
+
+
 @pytest.fixture
-def train(run_job):
+def train(run_job, train_script):
     """Runs examples/train.py on two ranks."""
 
     def run(*faults, args=(), **options):
-        return run_job(
-            ROOT / "examples" / "train.py", *args, world_size=2, faults=faults, **options
-        )
+        return run_job(train_script, *args, world_size=2, faults=faults, **options)
 
     return run
 

@@ -36,6 +36,12 @@ def test_a_cpu_build_of_torch_gets_the_fix(tmp_path):
         read_torch(tmp_path)
 
 
+def test_a_cuda_build_beside_torch_npu_gets_the_fix(tmp_path):
+    (tmp_path / "version.py").write_text("__version__ = '2.13.0+cu130'\ncuda = '13.0'\n")
+    with pytest.raises(PgsimError, match=r"torch_npu refuses.*Fix: .*torch==2\.13\.0\+cpu"):
+        read_torch(tmp_path, npu_folder=tmp_path)
+
+
 def test_a_missing_header_gets_the_fix(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", [])
     with pytest.raises(PgsimError, match=r"Fix: .*'nvidia-cuda-crt==13\.0\.\*'"):

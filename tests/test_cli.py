@@ -46,6 +46,7 @@ def test_faults_lists_every_kind_and_key(cli):
     assert all(f"{key.name}={key.example}" in listing for key in TRIGGER_KEYS)
 
 
+@pytest.mark.every_device
 def test_doctor_tries_a_collective(cli):
     result = cli("doctor")
     assert result.returncode == 0, result.stdout

@@ -5,15 +5,19 @@ import json
 import re
 
 import pytest
-from conftest import JOBS
+from conftest import DEVICE, JOBS
 
 import pgsim
+
+pytestmark = pytest.mark.every_device
 
 WORLD_SIZES = {"collectives": 3, "training": 2}
 CHECKS = [
     (job, check)
     for job in WORLD_SIZES
-    for check in re.findall(r"^def (check_\w+)", (JOBS / f"{job}.py").read_text(), re.MULTILINE)
+    for check in re.findall(
+        rf"^def ((?:{DEVICE}_)?check_\w+)", (JOBS / f"{job}.py").read_text(), re.MULTILINE
+    )
 ]
 
 

@@ -26,13 +26,16 @@ VALUES = {
     "for": st.builds(
         "{}{}".format, st.integers(1, 999), st.sampled_from(["", "ms", "s", "m", "h"])
     ),
-    "code": st.sampled_from(["remote", "system", "internal"]),
     "signal": st.sampled_from(SIGNALS),
 }
 MAPPINGS = st.sampled_from(list(KINDS.values())).flatmap(
     lambda kind: st.fixed_dictionaries(
         {"kind": st.just(kind.name), "rank": VALUES["rank"]},
-        optional={key: VALUES[key] for key in kind.keys if key != "rank"},
+        optional={
+            name: VALUES.get(name, st.just(key.example))
+            for name, key in kind.keys.items()
+            if name != "rank"
+        },
     )
 )
 

@@ -5,29 +5,12 @@ import re
 import sys
 
 import pytest
-from conftest import JOBS, ROOT
+from conftest import JOBS, ROOT, signals, weights
 
 from pgsim.faults.catalogue import OPS
 
 TRAIN = ROOT / "examples" / "train.py"
 TIMEOUT = r"Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=(\d+), OpType=ALLREDUCE"
-
-
-def weights(run):
-    return set(re.findall(r"weights (\w+)", run.output))
-
-
-def signals(run):
-    return {rank.rank: rank.signal for rank in run.ranks}
-
-
-@pytest.fixture(scope="module")
-def clean_weights(tmp_path_factory):
-    import pgsim
-
-    run = pgsim.run([TRAIN], world_size=2, out=tmp_path_factory.mktemp("clean"))
-    assert run.exit_code == 0 and len(weights(run)) == 1, run.output
-    return weights(run)
 
 
 def test_a_hang_is_ended_by_the_watchdog_which_dumps(train):

@@ -2,28 +2,20 @@
 #include "torch/nccl_backend.h"
 
 #include <ATen/ops/ones.h>
-#include <gtest/gtest.h>
 
-#include <torch/csrc/distributed/c10d/HashStore.hpp>
-
-#include "temporary_folder.h"
+#include "torch/backend_fixture.h"
 #include "torch/cuda_operators.h"
 #include "torch/dumps.h"
-#include "waiting.h"
 
 namespace pgsim::test {
 namespace {
 
 constexpr auto kHeartbeatTimeout = 2s;
-constexpr auto kNeverExpires = 10min;
-constexpr bool kBlockingWait = true;
-constexpr bool kWatchdog = false;
 
-class NcclBackendTest : public testing::Test {
+class NcclBackendTest : public BackendFixture<SimulatedProcessGroupNCCL> {
  protected:
   void SetUp() override {
-    static int testsRun = 0;
-    ASSERT_EQ(++testsRun, 1) << "each of these tests needs a process of its own: run them by ctest";
+    BackendFixture::SetUp();
     setenv("TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC", std::to_string(kHeartbeatTimeout.count()).c_str(),
            1);
     setenv("TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC", "250", 1);
@@ -34,38 +26,7 @@ class NcclBackendTest : public testing::Test {
     redirectCudaOperators();
     tensors = {at::ones({3, 3}, at::kCUDA)};
   }
-
-  void startGroup(bool blockingWait, std::chrono::milliseconds timeout) {
-    const auto options = c10d::ProcessGroupNCCL::Options::create();
-    options->timeout = kNeverExpires;
-    group = c10::make_intrusive<SimulatedProcessGroupNCCL>(
-        c10::make_intrusive<c10d::HashStore>(), 0, 1, options,
-        GroupSettings{.blockingWait = blockingWait});
-    allReduce()->wait();
-    ASSERT_EQ(tensors[0].sum().item<float>(), 9);
-    ASSERT_EQ(group->commCacheSize(), 1u);
-    group->setTimeout(timeout);
-  }
-
-  c10::intrusive_ptr<c10d::Work> allReduce() { return group->allreduce(tensors); }
-
-  static std::string failureOf(const c10::intrusive_ptr<c10d::Work>& work) {
-    try {
-      work->wait();
-      return "no failure";
-    } catch (const c10::DistBackendError& error) {
-      return error.what_without_backtrace();
-    }
-  }
-
-  bool dumpExists() const { return std::filesystem::exists(folder / "rank_0"); }
-
-  TemporaryFolder folder;
-  std::vector<at::Tensor> tensors;
-  c10::intrusive_ptr<SimulatedProcessGroupNCCL> group;
 };
-
-#define EXPECT_HOLDS(text, part) EXPECT_PRED_FORMAT2(testing::IsSubstring, part, text)
 
 TEST_F(NcclBackendTest, BlockingWaitRaisesAnError) {
   startGroup(kBlockingWait, kNeverExpires);

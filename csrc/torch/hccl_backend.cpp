@@ -1,5 +1,7 @@
 #include "torch/hccl_backend.h"
 
+#include <torch/csrc/distributed/c10d/TraceUtils.h>
+
 #include "torch/dumps.h"
 #include "torch/vendor.h"
 
@@ -19,6 +21,8 @@ class SimulatedProcessGroupHCCL::Work final : public WorkHCCL {
   std::exception_ptr checkForHCCLErrors(const Comms& comms) const override {
     return failure_.error ? failure_.error : WorkHCCL::checkForHCCLErrors(comms);
   }
+
+  static uint64_t sequenceOf(const WorkHCCL& work) { return work.*&Work::seq_; }
 
   static bool hasRunOutOfTime(const WorkHCCL& work) {
     return Clock::now() - work.*&Work::workStartTime_ >=
@@ -144,6 +148,10 @@ c10::intrusive_ptr<c10d_npu::ProcessGroupHCCL::WorkHCCL> SimulatedProcessGroupHC
   if (failure.timeoutEnds && asyncErrorHandling_ != c10d_npu::NoHandling) {
     const std::lock_guard lock(heldMutex_);
     held_.emplace(plain->is_dispatched, failure.timeoutEnds);
+    if (desyncDebug_) {  // The watchdog would note its start, if it saw it.
+      c10d::traceUpdate(store_, c10d::getTraceStartKey("HCCL", rank_), Work::sequenceOf(*plain),
+                        c10d::opTypeToString(opType));
+    }
   }
   return c10::make_intrusive<Work>(*plain, failure);
 }

@@ -54,6 +54,7 @@ void setTicketInQueueOrder(std::optional<std::vector<CollectiveEffect>> effects)
 }  // namespace
 
 const c10::DeviceType kDeviceType = c10::kPrivateUse1;
+const c10::BackendComponent kBackendBit = c10::BackendComponent::PrivateUse1Bit;
 
 std::mutex* watchdogLock(c10d::Backend& backend) {
   auto* group = dynamic_cast<ProcessGroupHCCL*>(&backend);

@@ -40,6 +40,7 @@ class DumpWriter final : public c10d::DebugInfoWriter {
 }  // namespace
 
 const c10::DeviceType kDeviceType = c10::kCUDA;
+const c10::BackendComponent kBackendBit = c10::BackendComponent::CUDABit;
 
 std::mutex* watchdogLock(c10d::Backend& backend) {
   auto* group = dynamic_cast<c10d::ProcessGroupNCCL*>(&backend);

@@ -63,8 +63,7 @@ class TicketKernel : public c10::OperatorKernel {
                                                     c10::DispatchKey::BackendSelect),
                          stack);
     };
-    if (!Injector::instance().hasFaults() ||
-        !keys.has_backend(c10::toBackendComponent(vendor::kDeviceType))) {
+    if (!Injector::instance().hasFaults() || !keys.has_backend(vendor::kBackendBit)) {
       return collective();
     }
     const auto group = (stack->end() - groupFromEnd_)->toCustomClass<c10d::ProcessGroup>();
@@ -118,11 +117,11 @@ void installTriggers(LiveBackends liveBackends) {
     }
   }
 
-  Injector::instance().setStallEffect(FaultKind::WatchdogStall,
-                                      [liveBackends](const Fault& fault, const void* backend) {
-                                        stallWatchdogs(fault, backend, liveBackends);
-                                      });
-  Injector::instance().setStallEffect(FaultKind::DumpStall, [](const Fault& fault, const void*) {
+  Injector::instance().setEffect(FaultKind::WatchdogStall,
+                                 [liveBackends](const Fault& fault, const void* backend) {
+                                   stallWatchdogs(fault, backend, liveBackends);
+                                 });
+  Injector::instance().setEffect(FaultKind::DumpStall, [](const Fault& fault, const void*) {
     vendor::installDumpWriter(Injector::instance().rank().value_or(0));
     stallDumps(fault.backend, fault.duration);
   });

@@ -11,6 +11,7 @@
 namespace pgsim::vendor {
 
 extern const c10::DeviceType kDeviceType;
+extern const c10::BackendComponent kBackendBit;
 
 // Null if the backend is of another class. Otherwise the lock that its watchdog needs for each
 // heartbeat.

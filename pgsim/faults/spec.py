@@ -38,7 +38,8 @@ class Fault:
         if device != "npu" and (self.kind.npu_only or keys):
             raise UsageError(
                 f"in the fault {shown(self.spec)}: only an npu can give "
-                f"{keys[0] if keys else self.kind.name}, but the device is {device}; use --device npu"
+                f"{keys[0] if keys else self.kind.name}, but the device is {device}; "
+                "use --device npu"
             )
 
     def canonical(self) -> str:

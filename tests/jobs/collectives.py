@@ -7,13 +7,15 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from checks import run_checks
+from checks import BACKEND, DEVICE, run_checks
 from torch.testing import assert_close
 
 WORLD = 3
 INTEGERS = [torch.int8, torch.uint8, torch.int32, torch.int64]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 FLOAT8S = [torch.float8_e4m3fn, torch.float8_e5m2]
+# torch_npu refuses to reduce the others.
+REDUCIBLE = INTEGERS + (FLOATS + FLOAT8S if DEVICE == "cuda" else FLOATS[:3])
 FOLDS = {
     dist.ReduceOp.SUM: torch.add,
     dist.ReduceOp.PRODUCT: torch.mul,
@@ -32,7 +34,7 @@ def everyones(count=6, dtype=torch.float32):
 
 
 def mine(rank, count=6):
-    return values_of(rank, count).cuda()
+    return values_of(rank, count).to(DEVICE)
 
 
 def same(actual, expected):
@@ -40,38 +42,50 @@ def same(actual, expected):
 
 
 def check_init(rank):
-    dist.init_process_group("nccl", timeout=timedelta(seconds=60), device_id=rank)
-    assert type(dist.group.WORLD._get_backend(torch.device("cuda"))) is dist.ProcessGroupNCCL
+    dist.init_process_group(
+        BACKEND, timeout=timedelta(seconds=60), device_id=rank if DEVICE == "cuda" else None
+    )
+    backend = dist.group.WORLD._get_backend(torch.device(DEVICE))
+    assert type(backend).__name__ == f"ProcessGroup{BACKEND.upper()}"
 
 
 def check_every_dtype_and_reduction_bit_for_bit(rank):
     sizes = random.Random(5)
-    for dtype, (op, fold) in itertools.product(INTEGERS + FLOATS + FLOAT8S, FOLDS.items()):
+    for dtype, (op, fold) in itertools.product(REDUCIBLE, FOLDS.items()):
         inputs = everyones(sizes.choice([1, 7, 5000, 70001]), dtype)
         wide = torch.float32 if dtype in FLOAT8S else dtype
         expected = inputs[0]
         for other in inputs[1:]:
             expected = fold(expected.to(wide), other.to(wide)).to(dtype)
-        tensor = inputs[rank].cuda()
+        tensor = inputs[rank].to(DEVICE)
         dist.all_reduce(tensor, op)
         same(tensor.to(wide), expected.to(wide))
 
 
-def check_average_scaled_sum_bool_and_complex(rank):
+def cuda_check_average_scaled_sum_bool_and_complex(rank):
     for op, factor in [
         (dist.ReduceOp.AVG, 1 / WORLD),
         (dist._make_nccl_premul_sum(0.25), 0.25),
-        (dist._make_nccl_premul_sum(torch.tensor([2.0], device="cuda")), 2),
+        (dist._make_nccl_premul_sum(torch.tensor([2.0], device=DEVICE)), 2),
     ]:
         tensor = mine(rank)
         dist.all_reduce(tensor, op)
         assert_close(tensor.cpu(), sum(everyones()) * factor)
-    flags = torch.tensor([rank == 1, False], device="cuda")
+    flags = torch.tensor([rank == 1, False], device=DEVICE)
     dist.all_reduce(flags)
     assert flags.tolist() == [True, False]
-    number = torch.tensor([complex(rank, 1)], device="cuda")
+    number = torch.tensor([complex(rank, 1)], device=DEVICE)
     dist.all_reduce(number)
     assert number.item() == 3 + 3j
+
+
+def npu_check_average_and_bool(rank):
+    tensor = mine(rank)
+    dist.all_reduce(tensor, dist.ReduceOp.AVG)
+    assert_close(tensor.cpu(), sum(everyones()) / WORLD)
+    flags = torch.tensor([rank == 1, False], device=DEVICE)
+    dist.all_reduce(flags)
+    assert flags.tolist() == [True, False]
 
 
 def check_broadcast_and_reduce(rank):
@@ -84,46 +98,49 @@ def check_broadcast_and_reduce(rank):
 
 
 def check_all_gather(rank):
-    flat = torch.empty(6 * WORLD, device="cuda")
+    flat = torch.empty(6 * WORLD, device=DEVICE)
     dist.all_gather_single(flat, mine(rank))
     same(flat, torch.cat(everyones()))
     for sizes in ([6] * WORLD, [1, 4, 2]):
-        parts = [torch.empty(size, device="cuda") for size in sizes]
+        parts = [torch.empty(size, device=DEVICE) for size in sizes]
         dist.all_gather(parts, mine(rank, sizes[rank]))
         same(parts, [values_of(peer, size) for peer, size in enumerate(sizes)])
 
 
 def check_reduce_scatter(rank):
     for sizes in ([2] * WORLD, [1, 3, 2]):
-        part = torch.empty(sizes[rank], device="cuda")
+        part = torch.empty(sizes[rank], device=DEVICE)
         dist.reduce_scatter(part, list(mine(rank).split(sizes)))
         same(part, sum(everyones()).split(sizes)[rank])
-    part = torch.empty(2, device="cuda")
+    part = torch.empty(2, device=DEVICE)
     dist.reduce_scatter_single(part, mine(rank))
     same(part, sum(everyones()).chunk(WORLD)[rank])
 
 
 def check_all_to_all(rank):
     expected = [values.chunk(WORLD)[rank] for values in everyones()]
-    flat = torch.empty(6, device="cuda")
+    flat = torch.empty(6, device=DEVICE)
     dist.all_to_all_single(flat, mine(rank))
     same(flat, torch.cat(expected))
-    parts = [torch.empty(2, device="cuda") for _ in range(WORLD)]
+    parts = [torch.empty(2, device=DEVICE) for _ in range(WORLD)]
     dist.all_to_all(parts, list(mine(rank).chunk(WORLD)))
     same(parts, expected)
     sizes = [0, 2, 4]
-    flat = torch.empty(sizes[rank] * WORLD, device="cuda")
+    flat = torch.empty(sizes[rank] * WORLD, device=DEVICE)
     dist.all_to_all_single(flat, mine(rank), [sizes[rank]] * WORLD, sizes)
     same(flat, torch.cat([values.split(sizes)[rank] for values in everyones()]))
 
 
 def check_gather_and_scatter(rank):
-    parts = [torch.empty(6, device="cuda") for _ in range(WORLD)] if rank == 1 else None
+    parts = [torch.empty(6, device=DEVICE) for _ in range(WORLD)] if rank == 1 else None
     dist.gather(mine(rank), parts, dst=1)
-    back = torch.empty(6, device="cuda")
+    back = torch.empty(6, device=DEVICE)
     dist.scatter(back, parts and parts[::-1], src=1)
     same(back, values_of(WORLD - 1 - rank))
-    flat = torch.zeros(6 * WORLD, device="cuda") if rank == 0 else None
+
+
+def cuda_check_gather_into_one_tensor(rank):
+    flat = torch.zeros(6 * WORLD, device=DEVICE) if rank == 0 else None
     dist.gather_single(mine(rank), flat, dst=0)
     if rank == 0:
         same(flat, torch.cat(everyones()))
@@ -139,7 +156,7 @@ def check_send_and_recv(rank):
 
 
 def check_a_ring_of_large_grouped_sends(rank):
-    received = torch.empty(900_000, device="cuda")
+    received = torch.empty(900_000, device=DEVICE)
     ring = [
         dist.P2POp(dist.isend, mine(rank, 900_000), (rank + 1) % WORLD),
         dist.P2POp(dist.irecv, received, (rank - 1) % WORLD),
@@ -151,7 +168,7 @@ def check_a_ring_of_large_grouped_sends(rank):
 
 def check_coalescing_and_objects(rank):
     tensors = [mine(rank, count) for count in (3, 5)]
-    with dist._coalescing_manager(device=torch.device("cuda", rank)):
+    with dist._coalescing_manager(device=torch.device(DEVICE, rank)):
         for tensor in tensors:
             dist.all_reduce(tensor)
     same(tensors, [sum(everyones(3)), sum(everyones(5))])
@@ -161,15 +178,18 @@ def check_coalescing_and_objects(rank):
 
 
 def sum_of_ranks(rank, group):
-    tensor = torch.tensor([rank + 1], device="cuda")
+    tensor = torch.tensor([rank + 1], device=DEVICE)
     dist.all_reduce(tensor, group=group)
     return tensor.item()
 
 
-def check_subgroups_by_split(rank):
+def check_subgroups(rank):
     outer = dist.new_group([0, 2])
     if rank != 1:
         assert sum_of_ranks(rank, outer) == 4
+
+
+def cuda_check_split(rank):
     split = dist.split_group(split_ranks=[[0], [1, 2]])
     assert sum_of_ranks(rank, split) == (1 if rank == 0 else 5)
 
@@ -178,27 +198,27 @@ def check_the_host_runs_ahead_of_a_late_peer(rank):
     store = dist.distributed_c10d._get_default_store()
     if rank != 0:
         store.wait(["rank 0 ran ahead"])
-    tensor = torch.ones(4, device="cuda")
+    tensor = torch.ones(4, device=DEVICE)
     dist.all_reduce(tensor)
     result = functools.reduce(torch.add, [1] * 50, tensor)
     if rank == 0:
-        assert not torch.cuda.current_stream().query()
+        assert not torch.get_device_module().current_stream().query()
         store.set("rank 0 ran ahead", "")
     assert result.tolist() == [53.0] * 4
 
 
-def check_abort_frees_a_collective_that_nobody_joins(rank):
+def cuda_check_abort_frees_a_collective_that_nobody_joins(rank):
     group = dist.new_group()
     sum_of_ranks(rank, group)
     if rank == 0:
-        work = dist.all_reduce(torch.ones(1, device="cuda"), group=group, async_op=True)
+        work = dist.all_reduce(torch.ones(1, device=DEVICE), group=group, async_op=True)
         assert not work.is_completed()
     dist.distributed_c10d._abort_process_group(group)
-    torch.cuda.synchronize()
+    torch.accelerator.synchronize()
     assert sum_of_ranks(rank, None) == 6
 
 
-def check_non_blocking_and_lazy_communicators(rank):
+def cuda_check_non_blocking_and_lazy_communicators(rank):
     dist.barrier()
     store = dist.distributed_c10d._get_default_store()
     dist.destroy_process_group()
@@ -206,7 +226,7 @@ def check_non_blocking_and_lazy_communicators(rank):
         options = dist.ProcessGroupNCCL.Options()
         options.config.blocking = 0
         dist.init_process_group(
-            "nccl",
+            BACKEND,
             store=dist.PrefixStore(f"eager {device_id is not None}", store),
             rank=rank,
             world_size=WORLD,

@@ -2,7 +2,7 @@
 
 import torch
 import torch.distributed as dist
-from checks import run_checks
+from checks import BACKEND, DEVICE, run_checks
 from torch import nn
 from torch.distributed.fsdp import fully_shard
 from torch.testing import assert_close
@@ -29,35 +29,36 @@ def train(model, batches):
 
 
 def assert_matches_cpu(model, rank, whole=lambda weight: weight):
-    weights = train(model, BATCHES.chunk(2, dim=1)[rank].cuda())
+    weights = train(model, BATCHES.chunk(2, dim=1)[rank].to(DEVICE))
     expected = train(make_net(), BATCHES)
     assert (expected[0] - make_net()[0].weight).abs().max() > 1e-2, "training changed nothing"
     assert_close([whole(weight).cpu() for weight in weights], expected, rtol=0, atol=1e-5)
 
 
 def check_ddp(rank):
-    dist.init_process_group("nccl")
-    assert_matches_cpu(nn.parallel.DistributedDataParallel(make_net().cuda()), rank)
+    dist.init_process_group(BACKEND)
+    assert_matches_cpu(nn.parallel.DistributedDataParallel(make_net().to(DEVICE)), rank)
 
 
 def check_fsdp2(rank):
-    net = make_net().cuda()
+    net = make_net().to(DEVICE)
     fully_shard(net[1])
     assert_matches_cpu(fully_shard(net), rank, whole=lambda weight: weight.full_tensor())
 
 
 def check_ddp_on_the_registered_backend(rank):
     group = dist.new_group(backend="pgsim")
-    assert isinstance(group._get_backend(torch.device("cuda")), dist.ProcessGroupNCCL)
-    model = nn.parallel.DistributedDataParallel(make_net().cuda(), process_group=group)
+    stock = type(dist.group.WORLD._get_backend(torch.device(DEVICE)))
+    assert isinstance(group._get_backend(torch.device(DEVICE)), stock)
+    model = nn.parallel.DistributedDataParallel(make_net().to(DEVICE), process_group=group)
     assert_matches_cpu(model, rank)
     assert pgsim.SimulatedProcessGroup.of(group).comm_cache_size == 1
 
 
 def check_ddp_on_a_hands_on_group(rank):
     store = dist.PrefixStore("hands-on", dist.distributed_c10d._get_default_store())
-    group = pgsim.SimulatedProcessGroup("nccl", store=store, rank=rank, world_size=2)
-    model = nn.parallel.DistributedDataParallel(make_net().cuda(), process_group=group)
+    group = pgsim.SimulatedProcessGroup(BACKEND, store=store, rank=rank, world_size=2)
+    model = nn.parallel.DistributedDataParallel(make_net().to(DEVICE), process_group=group)
     assert_matches_cpu(model, rank)
     group.shutdown()
 

@@ -1,0 +1,42 @@
+"""The rules that operators keep on a simulated NPU."""
+
+import pytest
+
+
+def test_devices_do_not_mix(torch):
+    for other in ("cpu", "npu:1"):
+        with pytest.raises(RuntimeError, match="same device"):
+            torch.ones(2, device="npu:0") + torch.ones(2, device=other)
+
+
+def test_the_device_has_its_own_random_state(torch):
+    host, device = torch.get_rng_state(), torch.npu.get_rng_state()
+    first, second = torch.rand(4, device="npu"), torch.rand(4, device="npu")
+    torch.npu.set_rng_state(device)
+    assert torch.rand(4, device="npu").tolist() == first.tolist() != second.tolist()
+    assert torch.equal(host, torch.get_rng_state())
+
+
+def test_memory_is_finite(torch):
+    with pytest.raises(torch.OutOfMemoryError, match="NPU out of memory"):
+        torch.empty(9 << 30, dtype=torch.uint8, device="npu")
+
+
+def test_pinned_copies_and_casts_keep_their_values(torch):
+    pinned = torch.arange(4.0).pin_memory()
+    assert pinned.is_pinned()
+    assert pinned.to("npu", torch.bfloat16, non_blocking=True).t().long().tolist() == [0, 1, 2, 3]
+
+
+def test_the_host_runs_ahead_of_a_hung_collective(torch):
+    import pgsim
+
+    group = pgsim.SimulatedProcessGroup("hccl")
+    x = torch.ones(2, device="npu")
+    group.inject("hang")
+    group.allreduce([x]).wait()
+    for _ in range(20):
+        x = x + 1
+    assert not torch.npu.current_stream().query()
+    group.abort()
+    assert x.tolist() == [21, 21]
