@@ -7,7 +7,6 @@ target_compile_definitions(pgsim_backend PRIVATE FMT_HEADER_ONLY)
 target_link_directories(torch_wheel INTERFACE ${torch_npu}/lib)
 target_link_libraries(torch_wheel INTERFACE torch_npu)
 target_sources(pgsim_backend PRIVATE csrc/torch/hccl_backend.cpp csrc/torch/hccl_vendor.cpp)
-target_link_libraries(pgsim_torch PRIVATE pgsim_stand_in)
 
 # Only what the wheel binds at load gets a refusal. It looks the rest up, and copes without them.
 file(GLOB wheel_libraries ${torch_npu}/_C*.so ${torch_npu}/lib/lib*.so)

@@ -29,13 +29,20 @@ target_link_libraries(torch_wheel INTERFACE vendor_headers c10 torch_cpu)
 # makes a first use slow.
 add_library(pgsim_backend OBJECT
   csrc/torch/switches.cpp csrc/torch/watchdog_stall.cpp csrc/torch/dumps.cpp
-  csrc/torch/triggers.cpp)
+  csrc/torch/collective_call.cpp csrc/torch/deferred_work.cpp csrc/torch/gloo.cpp
+  csrc/torch/hardware.cpp csrc/torch/triggers.cpp)
 target_link_libraries(pgsim_backend PUBLIC torch_wheel pgsim_core)
 
 # pybind11 is torch's own copy, because another would not know torch's types.
 Python_add_library(pgsim_torch MODULE csrc/torch/${device}_module.cpp)
 target_link_libraries(pgsim_torch PRIVATE pgsim_backend torch_python)
 set_target_properties(pgsim_torch PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_target_properties(pgsim_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+if(device STREQUAL "cpu")
+  target_sources(pgsim_backend PRIVATE csrc/torch/cpu_vendor.cpp)
+  return()
+endif()
 
 add_library(pgsim_operators SHARED
   csrc/torch/host_call.cpp csrc/torch/host_allocator.cpp csrc/torch/operators.cpp
@@ -51,7 +58,7 @@ set_source_files_properties(${unsimulated} PROPERTIES SKIP_UNITY_BUILD_INCLUSION
 
 target_compile_options(pgsim_operators PRIVATE -O1)
 target_compile_options(pgsim_stand_in PRIVATE -O1)
-set_target_properties(pgsim_backend pgsim_operators pgsim_stand_in PROPERTIES
+set_target_properties(pgsim_operators pgsim_stand_in PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 include(cmake/${device}_parts.cmake)

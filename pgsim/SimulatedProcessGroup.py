@@ -3,16 +3,17 @@
 Importing this module brings up simulated devices if the machine has no real ones.
 """
 
+import weakref
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from pgsim.backend import backend_type
+from pgsim.backend import backend_type, make_gloo
 from pgsim.devices import ensure_simulation
-from pgsim.errors import UsageError
+from pgsim.errors import PgsimError, UsageError
 from pgsim.faults import values
 from pgsim.faults.plan import parse_option
 from pgsim.native.installation import find_torch
-from pgsim.rank.vendor import VENDORS, vendor_of
+from pgsim.rank.vendor import VENDORS, Vendor, vendor_of
 from pgsim.switches import Switches
 
 _simulation = ensure_simulation()
@@ -24,6 +25,19 @@ if TYPE_CHECKING:
     _ProcessGroup = dist.ProcessGroup
 else:
     _ProcessGroup = _simulation.extension.NativeProcessGroup
+
+
+_switches_of: "weakref.WeakKeyDictionary[dist.ProcessGroup, Switches]" = weakref.WeakKeyDictionary()
+
+
+def _choose_vendor(backend: str | None) -> Vendor:
+    if backend is None:
+        return _simulation.vendor
+    vendor = vendor_of(parse_option("backend", backend, values.one_of(v.backend for v in VENDORS)))
+    if vendor.backend not in ("gloo", _simulation.vendor.backend):
+        find_torch(vendor.device)
+        raise PgsimError(f"this job runs on the cpu. Fix: --device {vendor.device}")
+    return vendor
 
 
 class SimulatedProcessGroup(_ProcessGroup, Switches):
@@ -44,10 +58,7 @@ class SimulatedProcessGroup(_ProcessGroup, Switches):
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
-        vendor = _simulation.vendor
-        if backend is not None:
-            name = parse_option("backend", backend, values.one_of(v.backend for v in VENDORS))
-            find_torch(vendor_of(name).device)
+        vendor = _choose_vendor(backend)
         world_size = parse_option(
             "world_size", world_size, values.whole_number(1, values.MAX_RANKS)
         )
@@ -55,19 +66,23 @@ class SimulatedProcessGroup(_ProcessGroup, Switches):
         if store is None and world_size > 1:
             raise UsageError(f"world_size is {world_size}, so the ranks need a store to meet at")
         store = dist.HashStore() if store is None else store
-        options = vendor.group_options()
-        # torch_npu dumps only for a group that lists no ranks, and torch needs the list.
-        if vendor.backend == "nccl":
-            options.global_ranks_in_group = list(range(world_size))
-        if timeout is not None:
-            if not isinstance(timeout, timedelta) or timeout < timedelta(milliseconds=1):
-                raise UsageError(f"timeout is {timeout!r}; expected a timedelta of 1 ms or more")
-            options._timeout = timeout
+        if timeout is not None and not (
+            isinstance(timeout, timedelta) and timeout >= timedelta(milliseconds=1)
+        ):
+            raise UsageError(f"timeout is {timeout!r}; expected a timedelta of 1 ms or more")
 
         _ProcessGroup.__init__(self, store, rank, world_size)
-        subclass = _simulation.make_backend(
-            store, rank, world_size, options, hands_on=True, blocking_wait=blocking_wait
-        )
+        if vendor.backend == "gloo":
+            subclass = make_gloo(store, rank, world_size, timeout)
+        else:
+            options = vendor.group_options()
+            # torch_npu dumps only for a group that lists no ranks, and torch needs the list.
+            if vendor.backend == "nccl":
+                options.global_ranks_in_group = list(range(world_size))
+            options._timeout = timeout or options._timeout
+            subclass = _simulation.make_backend(
+                store, rank, world_size, options, hands_on=True, blocking_wait=blocking_wait
+            )
         self._set_default_backend(backend_type(vendor))
         self._register_backend(torch.device(vendor.device), backend_type(vendor), subclass)
         self._set_group_name(dist.distributed_c10d.GroupName("pgsim"))
@@ -76,12 +91,21 @@ class SimulatedProcessGroup(_ProcessGroup, Switches):
 
     @staticmethod
     def of(group: dist.ProcessGroup | None = None) -> Switches:
-        """The switches of a group made with the backend "pgsim", by default the default group."""
+        """The switches of a group on the backend "pgsim" or "gloo". Default: the default group."""
         if isinstance(group, SimulatedProcessGroup):
             return group
         group = group or dist.distributed_c10d._get_default_group()
-        backend = _simulation.backend_of(group)
-        backend = getattr(backend, "wrapped_pg", backend)
-        if not isinstance(backend, _simulation.extension.Backend):
-            raise UsageError(f"the group's backend is {group.name()!r}; expected 'pgsim'")
-        return Switches(_simulation, backend, dist.get_rank(), dist.get_world_size())
+        if group not in _switches_of:
+            backends = (group._get_backend(device) for device in group._device_types)
+            unwrapped = [getattr(backend, "wrapped_pg", backend) for backend in backends]
+            kinds = (getattr(_simulation.extension, "Backend", ()), dist.ProcessGroupGloo)
+            found = [
+                backend for kind in kinds for backend in unwrapped if isinstance(backend, kind)
+            ]
+            if not found:
+                raise UsageError(
+                    f"the group's backend is {group.name()!r}; expected 'pgsim' or 'gloo'"
+                )
+            ranks = dist.get_rank(), dist.get_world_size()
+            _switches_of[group] = Switches(_simulation, found[0], *ranks)
+        return _switches_of[group]

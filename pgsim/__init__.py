@@ -11,20 +11,33 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from pgsim.devices import simulate_devices
     from pgsim.errors import PgsimError, UsageError
+    from pgsim.guard.internevo import llm_timeout
     from pgsim.job.report import Run
     from pgsim.job.supervisor import run
     from pgsim.SimulatedProcessGroup import SimulatedProcessGroup
+    from pgsim.timeout import timeout
 
 __version__ = "0.1.0"
-__all__ = ["PgsimError", "Run", "SimulatedProcessGroup", "UsageError", "run", "simulate_devices"]
+__all__ = [
+    "PgsimError",
+    "Run",
+    "SimulatedProcessGroup",
+    "UsageError",
+    "llm_timeout",
+    "run",
+    "simulate_devices",
+    "timeout",
+]
 
 _HOMES = {
     "PgsimError": "pgsim.errors",
     "Run": "pgsim.job.report",
     "SimulatedProcessGroup": "pgsim.SimulatedProcessGroup",
     "UsageError": "pgsim.errors",
+    "llm_timeout": "pgsim.guard.internevo",
     "run": "pgsim.job.supervisor",
     "simulate_devices": "pgsim.devices",
+    "timeout": "pgsim.timeout",
 }
 
 

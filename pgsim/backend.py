@@ -1,5 +1,6 @@
 """The backend "pgsim" of torch.distributed: the subclass, in a job that is otherwise ordinary."""
 
+from datetime import timedelta
 from typing import Any
 
 from pgsim.rank.vendor import Vendor
@@ -20,7 +21,7 @@ def backend_type(vendor: Vendor) -> Any:
     from torch.distributed import ProcessGroup
 
     types = ProcessGroup.BackendType
-    return types.NCCL if vendor.backend == "nccl" else types.CUSTOM
+    return {"nccl": types.NCCL, "gloo": types.GLOO}.get(vendor.backend, types.CUSTOM)
 
 
 def start_on_demand() -> None:
@@ -30,6 +31,12 @@ def start_on_demand() -> None:
     ensure_simulation()
 
 
+def make_gloo(store: Any, rank: int, size: int, timeout: timedelta | None) -> Any:
+    import torch.distributed as dist
+
+    return dist.ProcessGroupGloo(store, rank, size, timeout or dist.default_pg_timeout)
+
+
 def _create_backend(group: Any, options: Any) -> Any:
     from torch.distributed.distributed_c10d import _process_group_color
 
@@ -37,6 +44,8 @@ def _create_backend(group: Any, options: Any) -> Any:
 
     assert Simulation.current is not None
     vendor = Simulation.current.vendor
+    if vendor.backend == "gloo":
+        return make_gloo(group.store, group.group_rank, group.group_size, group.timeout)
     options = vendor.group_options(options)
     options._timeout = group.timeout
     setattr(options, vendor.group_name_option, group.group_id)

@@ -58,10 +58,24 @@ def run(
         str | None, _option("--out", "DIR", "The run's folder. Default: new, under pgsim-runs/.")
     ] = None,
     device: Annotated[
-        str | None, _option("--device", "cuda|npu", "Default: what the installed wheels are for.")
+        str | None, _option("--device", "cuda|npu|cpu", "Default: what the wheels are for.")
+    ] = None,
+    hardware: Annotated[
+        bool, typer.Option("--hardware", help="Inject into this machine's real devices.")
+    ] = False,
+    hosts: Annotated[
+        str | None, _option("--hosts", "N", "Spread the ranks over N simulated hosts. Default: 1.")
+    ] = None,
+    mismatch: Annotated[
+        str | None,
+        _option("--mismatch", "hang|corrupt", "When ranks disagree on a call. Default: hang."),
+    ] = None,
+    send_buffer: Annotated[
+        str | None,
+        _option("--send-buffer", "SIZE", "A larger send blocks until received. Default: 1MiB."),
     ] = None,
     devices: Annotated[
-        str | None, _option("--devices", "N", "Default: 8, or the number of ranks if more.")
+        str | None, _option("--devices", "N", "Per host. Default: 8, or its ranks if more.")
     ] = None,
     device_memory: Annotated[
         str | None, _option("--device-memory", "SIZE", "Of each device. Default: 8GiB.")
@@ -93,6 +107,10 @@ def run(
         plan=plan[0] if plan else None,
         world_size=world_size,
         device=device,
+        hardware=hardware,
+        hosts=hosts,
+        mismatch=mismatch,
+        send_buffer=send_buffer,
         devices=devices,
         device_memory=device_memory,
         seed=seed,
@@ -136,11 +154,16 @@ def faults() -> None:
 
 
 @app.command()
-def build() -> None:
+def build(
+    device: Annotated[
+        str | None, _option("--device", "cuda|npu|cpu", "Default: what the wheels are for.")
+    ] = None,
+) -> None:
     """Build the simulator for the installed torch now, and print where it is."""
+    from pgsim.devices import choose_vendor
     from pgsim.native.build import ensure_built
 
-    print(ensure_built().torch_folder)
+    print(ensure_built(choose_vendor(device).device).torch_folder)
 
 
 @app.command()

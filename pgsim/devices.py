@@ -1,14 +1,14 @@
 """Simulated devices for a process that `pgsim run` did not start."""
 
-import importlib.util
+import importlib
 import os
 import sys
 from pathlib import Path
 
-from pgsim.errors import PgsimError
+from pgsim.errors import PgsimError, UsageError
 from pgsim.faults import values
 from pgsim.faults.plan import parse_option
-from pgsim.native.installation import find_torch
+from pgsim.native.installation import default_device, find_torch
 from pgsim.rank.simulation import Simulation
 from pgsim.rank.vendor import VENDORS, Vendor, vendor_of
 
@@ -16,7 +16,7 @@ from pgsim.rank.vendor import VENDORS, Vendor, vendor_of
 def choose_vendor(device: object) -> Vendor:
     """By default, the one that the installed wheels are for."""
     if device is None:
-        return vendor_of("npu" if importlib.util.find_spec("torch_npu") else "cuda")
+        return vendor_of(default_device())
     return vendor_of(parse_option("device", device, values.one_of(v.device for v in VENDORS)))
 
 
@@ -41,11 +41,17 @@ def simulate_devices(
     before or after `import torch`, as long as the vendor's real libraries have not been used.
     """
     vendor = choose_vendor(device)
+    if vendor.device == "cpu":
+        if device is None:
+            find_torch("cuda")  # Says how to get a build that has devices.
+        raise UsageError("device is 'cpu', which needs no simulating; expected cuda or npu")
     settings = device_settings(vendor, count, memory)
     find_torch(vendor.device)
     defaults = {"PGSIM_DEVICES": "8", "PGSIM_DEVICE_MEMORY": str(8 << 30)}
     changes = any(os.environ.get(name, defaults[name]) != settings[name] for name in settings)
     running = _running_simulation()
+    if running and running.vendor != vendor:
+        raise PgsimError(f"this job runs on {running.vendor.device}. Fix: --device {vendor.device}")
     if _real_driver_is_loaded() or (running and not running.simulates_devices):
         raise PgsimError(
             "this process already uses the vendor's real libraries. "
@@ -63,8 +69,7 @@ def simulate_devices(
 
 def ensure_simulation() -> Simulation:
     """The extension, on real devices if the machine has some and on simulated ones if not."""
-    has_hardware = Path(choose_vendor(None).device_file).exists()
-    return _running_simulation() or _start(simulates_devices=not has_hardware)
+    return _running_simulation() or _start(simulates_devices=not choose_vendor(None).is_present)
 
 
 def _running_simulation() -> Simulation | None:
@@ -81,7 +86,9 @@ def _start(*, simulates_devices: bool) -> Simulation:
             "the vendor's libraries are loaded, but the machine has no device. "
             "Fix: call pgsim.simulate_devices() before `import torch`"
         )
-    simulation = Simulation(ensure_built(), simulates_devices=simulates_devices)
+    simulation = Simulation(
+        ensure_built(), simulates_devices=simulates_devices, hardware=not simulates_devices
+    )
     simulation.complete()
     return simulation
 

@@ -8,14 +8,14 @@ from collections.abc import Callable
 import pgsim
 from pgsim.errors import PgsimError
 from pgsim.native import build, toolchain
-from pgsim.native.installation import TESTED_TORCH, find_torch, find_vendor_headers
+from pgsim.native.installation import TESTED_TORCH, find_torch, find_vendor_headers, pip_install
 
 _SMOKE_TEST = """
 import pgsim
-pgsim.simulate_devices()
+group = pgsim.SimulatedProcessGroup()
 import torch
 x = torch.ones(3, device=torch.accelerator.current_accelerator())
-pgsim.SimulatedProcessGroup().allreduce([x]).wait()
+group.allreduce([x]).wait()
 assert (x + 1).tolist() == [2.0, 2.0, 2.0]
 """
 
@@ -35,6 +35,9 @@ def _torch() -> str:
     warning = f" (untested: pgsim is tested with {TESTED_TORCH[torch.device]})" * (
         not torch.is_tested
     )
+    if torch.device == "cpu":
+        cuda_build = pip_install("--force-reinstall", f"torch=={TESTED_TORCH['cuda']}")
+        warning += f". It is not a CUDA build, so faults go into Gloo. For NCCL: {cuda_build}"
     return f"{torch.version}{partner}, so the device is {torch.device}{warning}"
 
 
@@ -61,7 +64,7 @@ def _simulator() -> str:
 _CHECKS: dict[str, Callable[[], object]] = {
     "system": _system,
     "torch": _torch,
-    "vendor headers": lambda: next(iter(find_vendor_headers(find_torch()).values())),
+    "vendor headers": lambda: next(iter(find_vendor_headers(find_torch()).values()), "none needed"),
     "Python headers": lambda: toolchain.find_python_header().parent,
     "compiler": lambda: toolchain.find_compiler().version,
     "cmake": lambda: toolchain.find_tool("cmake"),

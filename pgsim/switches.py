@@ -1,14 +1,16 @@
 """The ways to make a simulated group fail."""
 
 import contextlib
+import time
 import warnings
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
-from pgsim.errors import PgsimError, UsageError
+from pgsim.errors import PgsimError
 from pgsim.faults.spec import FaultInput, parse_fault
-from pgsim.faults.values import shown
 from pgsim.native.extension import Extension, SimulatedBackend
 from pgsim.rank.simulation import Simulation
 
@@ -28,12 +30,19 @@ class InjectedFault:
 class Switches:
     """Each `simulate_` switch holds until it is reset."""
 
-    def __init__(
-        self, simulation: Simulation, subclass: SimulatedBackend, rank: int, world_size: int
-    ) -> None:
+    def __init__(self, simulation: Simulation, backend: Any, rank: int, world_size: int) -> None:
         self._simulation = simulation
-        self._subclass = subclass
+        self._backend = backend
+        self._is_gloo = type(backend).__name__ == "ProcessGroupGloo"
+        self._subclass: SimulatedBackend = (
+            simulation.extension.GlooSwitches(backend) if self._is_gloo else backend
+        )
         self._ranks = rank, world_size
+
+    def _require_watchdog(self) -> SimulatedBackend:
+        if self._is_gloo:
+            raise PgsimError("Gloo has no watchdog, monitor or dumps; only nccl and hccl do")
+        return self._subclass
 
     def simulate_error(self) -> None:
         """Each collective from now on reports an asynchronous error."""
@@ -53,7 +62,7 @@ class Switches:
     @contextlib.contextmanager
     def stalled_watchdog(self) -> Iterator[None]:
         """Heartbeats stop inside the block, and a collective issued there blocks."""
-        stall = self._subclass.stall_watchdog()
+        stall = self._require_watchdog().stall_watchdog()
         try:
             yield
         finally:
@@ -61,7 +70,7 @@ class Switches:
 
     def simulate_stuck_dump(self) -> None:
         """Writing a dump blocks until the group is destroyed or the process exits."""
-        self._subclass.simulate_stuck_dump()
+        self._require_watchdog().simulate_stuck_dump()
 
     @property
     def termination(self) -> str | None:
@@ -70,15 +79,15 @@ class Switches:
 
     @property
     def comm_cache_size(self) -> int:
-        return self._subclass.comm_cache_size()
+        return 1 if self._is_gloo else self._subclass.comm_cache_size()
 
     @property
     def watchdog_interval(self) -> timedelta:
-        return self._subclass.watchdog_interval()
+        return self._require_watchdog().watchdog_interval()
 
     def dump_debug_info(self) -> bytes | None:
         """Writes the flight recorder's dump and returns it, or None if the recorder is off."""
-        return self.last_dump if self._subclass.dump_debug_info() else None
+        return self.last_dump if self._require_watchdog().dump_debug_info() else None
 
     @property
     def last_dump(self) -> bytes | None:
@@ -87,31 +96,33 @@ class Switches:
 
     def enable_desync_debug(self) -> None:
         """As TORCH_NCCL_DESYNC_DEBUG=1 or its HCCL twin does. Call it with nothing pending."""
-        if not self._subclass.enable_desync_debug():
+        if not self._require_watchdog().enable_desync_debug():
             warnings.warn("this group has no watchdog, so it makes no desync report", stacklevel=2)
 
     def inject(self, fault: FaultInput) -> InjectedFault:
-        """Arms a fault on this group. `rank` is optional, and `nth` counts from now."""
-        from pgsim.rank.steps import count_steps
+        """Arms a fault on this group. `rank` is optional, and `nth` and `after` count from now."""
+        from pgsim.rank.moments import follow
 
         parsed = parse_fault(fault, needs_rank=False)
-        parsed.require_possible_on(self._simulation.vendor.device)
+        if self._is_gloo:
+            parsed.require_possible_on("cpu")
+        else:
+            device = self._simulation.vendor.device
+            parsed.require_possible_on(device, hardware=self._simulation.hardware)
         rank, world_size = self._ranks
         ranks = range(world_size) if parsed.ranks == "all" else parsed.ranks
         if ranks == "random" or max(ranks) >= world_size:
-            raise UsageError(
-                f"in the fault {shown(parsed.spec)}: expected rank to be all or from 0 to "
-                f"{world_size - 1}; only a plan has the seed that random needs"
+            parsed.refuse(
+                f"expected rank to be all or from 0 to {world_size - 1}; only a plan has the seed "
+                "that random needs"
             )
-        if (
-            parsed.at_collective or parsed.kind.npu_only
-        ) and not self._simulation.simulates_devices:
-            raise PgsimError(
-                "this fault needs simulated devices. "
-                "Fix: call pgsim.simulate_devices() before `import torch`"
-            )
+        spans_job = parsed.kind.job_wide or parsed.values.keys() & {"host", "attempt"}
+        if spans_job or isinstance(parsed.value("after"), str):
+            parsed.refuse("hosts, the store, attempts and other faults' ids need `pgsim run`")
+        if self._is_gloo and parsed.trigger == "comm_init":
+            parsed.refuse("a Gloo group has connected by the time it exists")
         extension = self._simulation.extension
-        if "step" in parsed.values or ("nth" in parsed.values and not parsed.at_collective):
-            count_steps(extension)
-        handle = extension.arm(parsed.native_fields(), self._subclass) if rank in ranks else None
+        fields = parsed.native_fields(zlib.crc32(parsed.canonical().encode()), time.monotonic_ns())
+        follow(extension, fields)
+        handle = extension.arm(fields, self._backend) if rank in ranks else None
         return InjectedFault(parsed.spec, extension, handle)

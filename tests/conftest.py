@@ -22,6 +22,15 @@ EXAMPLES = ROOT / "examples"
 DEVICE = choose_vendor(None).device
 # torch waits four times this for dumps before it ends a rank: a minute by default.
 QUICK = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "250", "TORCH_NCCL_COORD_CHECK_MILSEC": "100"}
+TORCHRUN = [
+    "torchrun",
+    "--standalone",
+    "--local-addr=127.0.0.1",
+    "--nproc-per-node=2",
+    "--max-restarts=1",
+]
+# torchrun's shared store would hand a second attempt the first one's communicator id.
+FRESH_STORE = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
 
 
 def weights(run):

@@ -26,15 +26,20 @@ VALUES = {
     "for": st.builds(
         "{}{}".format, st.integers(1, 999), st.sampled_from(["", "ms", "s", "m", "h"])
     ),
+    "after": st.sampled_from(["first", "B-2", "1.5", "10m"]),
+    "p": st.floats(1e-9, 1).map(str),
+    "times": COUNTS | st.just("always"),
+    "gil": st.sampled_from(["true", "False", "yes"]),
+    "message": st.text(min_size=1, max_size=50).filter(lambda t: t.isprintable() and t.strip()),
     "signal": st.sampled_from(SIGNALS),
 }
 MAPPINGS = st.sampled_from(list(KINDS.values())).flatmap(
     lambda kind: st.fixed_dictionaries(
-        {"kind": st.just(kind.name), "rank": VALUES["rank"]},
+        {"kind": st.just(kind.name), "rank": VALUES["rank"], "host": st.just("0")},
         optional={
             name: VALUES.get(name, st.just(key.example))
             for name, key in kind.keys.items()
-            if name != "rank"
+            if name not in ("rank", "host") and (kind.name, name) != ("device_error", "for")
         },
     )
 )
@@ -78,7 +83,7 @@ def test_durations(text, seconds):
     ("spec", "parts"),
     [
         ("hnag rank=1", ["'hnag'", "hang, comm_error", "Did you mean hang?"]),
-        ("hang rnak=1", ["'rnak'", "rank, op, group", "Did you mean rank?"]),
+        ("hang rnak=1", ["'rnak'", "rank, host, op", "Did you mean rank?"]),
         ("hang rank=1 code=remote", ["hang has no key 'code'"]),
         ("hang step=3", ["rank is missing"]),
         ("hang rank=-1", ["rank is '-1'", "random or all"]),
@@ -90,6 +95,16 @@ def test_durations(text, seconds):
         ("comm_error rank=1 code=7", ["code is '7'", "remote, system, internal"]),
         ("hang rank = 1", ["'rank' is not key=value"]),
         ("hang rank='1", ["no closing quotation"]),
+        ("hang rank=1 phase=fwd", ["phase is 'fwd'", "init, forward"]),
+        ("hang rank=1 p=0", ["p is '0'", "above 0"]),
+        ("hang rank=1 times=0", ["times is '0'", "or always"]),
+        ("hang rank=1 call=a:b:c", ["call is 'a:b:c'", "module:"]),
+        ("raise rank=1 message=two words", ["'words' is not key=value", "'two words'"]),
+        ("exit rank=1 code=256", ["code is '256'", "0 to 255"]),
+        ("link_down between=1,1", ["between is '1,1'", "two different hosts"]),
+        ("host_down step=2", ["host is missing"]),
+        ("device_error rank=1 for=1s", ["for needs code=lost"]),
+        ("corrupt rank=1 in=gradient op=barrier", ["in=gradient acts in backward"]),
         ("", ["unknown kind ''"]),
         ({"rank": 1}, ["needs the key kind"]),
         ({"kind": "hang", "rank": 1, "step": None}, ["step is ''"]),
@@ -104,6 +119,23 @@ def test_a_bad_fault_names_the_field_the_value_and_the_choices(spec, parts):
     with pytest.raises(UsageError) as error:
         parse_fault(spec)
     assert [part for part in parts if part not in str(error.value)] == []
+
+
+@pytest.mark.parametrize(
+    ("faults", "message"),
+    [
+        (["kill host=2"], "it names host 2, but hosts is 2"),
+        (["link_down between=0,3"], "--hosts 4"),
+        (["kill rank=0 id=a", "kill rank=1 id=A"], "which another fault has too"),
+        (["kill rank=0 id=first", "kill rank=1 after=frist"], "Did you mean first?"),
+        (["kill rank=0 id=a after=a"], "after loops, so it can never fire: 'a after a'"),
+        (["kill rank=0 after=a", "kill rank=0 id=a after=b", "kill rank=0 id=b after=a"], "loops"),
+    ],
+)
+def test_faults_that_do_not_fit_their_plan_are_refused(faults, message):
+    with pytest.raises(UsageError) as error:
+        make_plan(faults, hosts=2)
+    assert message in str(error.value)
 
 
 CLEAN = "seed: 10\nfaults:\n  - hang rank=1,3 for=10m\n"
@@ -162,7 +194,7 @@ ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(
         ('{"seed": 1, "seed": 2}', "'seed' is given twice"),
         ("faults: [", "line 1, column 10"),
         ("seed: x", "seed is 'x'"),
-        ("hosts: 2", "hosts is '2'"),
+        ("hosts: 0", "hosts is '0'"),
         ("format: 2\nnews: 1", "from a newer pgsim"),
         (b"\x80\x81", "save the file as UTF-8"),
         ("a: &a [*a]", "nested more than"),

@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from conftest import JOBS, ROOT, signals, weights
+from conftest import FRESH_STORE, JOBS, ROOT, TORCHRUN, signals, weights
 
 from pgsim.faults.catalogue import OPS
 
@@ -65,13 +65,11 @@ def test_a_watchdog_stall_with_no_watchdog_is_not_a_pass(train):
 
 
 def test_a_kill_fires_once_across_torchruns_restarts(run_job, clean_weights, tmp_path):
-    torchrun = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 --max-restarts 1"
     run = run_job(
-        *torchrun.split(),
+        *TORCHRUN,
         *(TRAIN, "--checkpoint", tmp_path / "state"),
         faults=["kill rank=1 step=3"],
-        # torchrun's shared store would hand the second attempt the first one's communicator id.
-        env={"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
+        env=FRESH_STORE,
     )
     assert (run.outcome, run.attempts, run.faults[0].fired) == ("completed", 2, 1), run.output
     ends = [(rank.attempt, rank.rank, rank.signal, rank.exit_code) for rank in run.ranks]
@@ -103,6 +101,12 @@ def test_a_fault_that_never_fires_says_how_close_it_came(train):
         "hang rank=1 group=tp": "never used the group tp; it used default_pg (name 0)",
         "hang rank=1 op=all_reduce nth=50": "rank 1 matched 6 times, and nth is 50",
         "hang rank=1 seq=500": "rank 1 reached SeqNum 1",
+        "kill rank=1 call=save": "rank 1 never called save",
+        "kill rank=1 phase=abort": "rank 1 never entered the phase abort",
+        "kill rank=1 attempt=2 id=late": "rank 1 had 1 attempt",
+        "kill rank=1 after=late": "it comes after late, which never fired",
+        "kill rank=1 after=1h": "rank 1 was not running after 3600.0s",
+        "hang rank=1 op=all_reduce p=1e-9": "rank 1 had 6 chances at p=1E-9",
         "hang rank=1 op=all_gather step=4": "but none matched all the keys",
     }
     run = train(*reasons, expect="completed")

@@ -162,3 +162,23 @@ def test_bad_arguments_show_the_choices(torch, arguments, message):
 def test_inject_refuses_a_rank_that_the_group_lacks(blocking):
     with pytest.raises(pgsim.UsageError, match="from 0 to 0"):
         blocking.inject("hang rank=1")
+
+
+def test_a_gloo_group_has_the_switches_that_have_a_meaning(torch):
+    group = pgsim.SimulatedProcessGroup("gloo", timeout=timedelta(milliseconds=300))
+    x = torch.ones(3)
+    group.simulate_error()
+    with pytest.raises(torch.distributed.DistBackendError, match="simulate_error"):
+        group.allreduce([x]).wait()
+    group.reset_error()
+    group.simulate_timeout()
+    held = group.allreduce([x])
+    with pytest.raises(torch.distributed.DistBackendError, match="timed out"):
+        held.wait()
+    group.reset_timeout()
+    assert held.get_future().wait()[0] is x
+    group.inject("corrupt")
+    group.allreduce([x]).wait()
+    assert x.isnan().sum() == 1
+    with pytest.raises(pgsim.PgsimError, match="Gloo has no watchdog"):
+        group.simulate_stuck_dump()

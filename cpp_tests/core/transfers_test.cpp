@@ -19,7 +19,7 @@ Transfer receiveFrom(int peer, Values& values) {
 
 Batch together(std::vector<Transfer> transfers) { return {{}, std::move(transfers), {}}; }
 
-constexpr size_t kBufferedCount = kBufferedSendBytes / sizeof(int32_t);
+constexpr size_t kBufferedCount = Settings{}.bufferedSendBytes / sizeof(int32_t);
 
 TEST(TransfersTest, ASendIsBufferedUpToTheLimitAndBlocksPastIt) {
   for (const size_t count : {kBufferedCount, kBufferedCount + 1}) {

@@ -7,10 +7,17 @@
 
 namespace pgsim::test {
 
+struct WorldOptions {
+  std::vector<int> hosts{};  // By rank. Default: one for all.
+  Communicator::Limits limits{};
+  Settings settings{};
+};
+
 // Ranks as threads of this process, each with a device and a joined communicator.
 class World {
  public:
-  explicit World(int size) : host_(size, 1 << 20) {
+  explicit World(int size, WorldOptions options = {})
+      : options_(std::move(options)), host_(size, 1 << 20) {
     const GroupId id = SharedFile::offer();
     for (int rank = 0; rank < size; ++rank) {
       comms_.push_back(newCommunicator(rank));
@@ -26,10 +33,14 @@ class World {
   }
 
   int size() const { return host_.deviceCount(); }
+  Job& job() { return job_; }
   Communicator& comm(int rank) { return *comms_[rank]; }
   Stream& stream(int rank) { return host_.device(rank).defaultStream(); }
   std::shared_ptr<Communicator> newCommunicator(int rank) {
-    return std::make_shared<Communicator>(host_.device(rank));
+    return std::make_shared<Communicator>(
+        host_.device(rank), options_.limits,
+        Communicator::Site{job_, options_.hosts.empty() ? 0 : options_.hosts[rank],
+                           options_.settings});
   }
 
   std::shared_ptr<Latch> launch(int rank, Batch batch) {
@@ -54,6 +65,8 @@ class World {
   }
 
  private:
+  const WorldOptions options_;
+  Job job_;
   Host host_;
   std::vector<std::shared_ptr<Communicator>> comms_;
 };

@@ -69,6 +69,10 @@ aclError aclrtSetDevice(int32_t ordinal) {
   if (device == nullptr) {
     return noSuchDevice(ordinal);
   }
+  if (!device->inUse() && Host::isLost(*device)) {
+    return withMessage(ACL_ERROR_RT_DEV_SETUP_ERROR,
+                       errorReport("EE9999", "Failed to open the device (lost by pgsim)"));
+  }
   device->markInUse();
   currentOrdinal() = ordinal;
   return ACL_SUCCESS;
@@ -118,6 +122,9 @@ aclError aclrtDeviceTaskAbort(int32_t ordinal, uint32_t) {
   Device* device = deviceAt(ordinal);
   if (device == nullptr) {
     return noSuchDevice(ordinal);
+  }
+  if (Host::isLost(*device)) {
+    return errorOf(*device);
   }
   device->health().stop();
   return ACL_SUCCESS;

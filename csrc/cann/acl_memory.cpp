@@ -8,55 +8,13 @@ using namespace pgsim::cann;
 
 namespace {
 
-struct DamagedMemory {
-  std::mutex mutex;  // Guards ranges.
-  std::map<const Device*, std::vector<aclrtMemUceInfo>> ranges;
-};
-
-DamagedMemory& damagedMemory() {
-  static auto& damaged = *new DamagedMemory;
-  return damaged;
-}
-
 aclError allocated(void* pointer) {
   return pointer != nullptr ? ACL_SUCCESS
                             : withMessage(ACL_ERROR_RT_MEMORY_ALLOCATION,
                                           errorReport("EL0004", "Failed to allocate memory."));
 }
 
-// torch_npu looks for these reasons.
-std::string reasonFor(DeviceError error) {
-  switch (error) {
-    case DeviceError::Uce:
-      return "device mem error";
-    case DeviceError::Ecc:
-      return "hbm Multi-bit ECC error";
-    case DeviceError::Link:
-      return "link error";
-    default:
-      return "hccl op retry failed";
-  }
-}
-
 }  // namespace
-
-void pgsim::cann::breakDevice(Device& device, DeviceError error, void* base, size_t bytes) {
-  if (bytes != 0) {
-    aclrtMemUceInfo range{};
-    range.addr = base;
-    range.len = bytes;
-    const std::lock_guard lock(damagedMemory().mutex);
-    damagedMemory().ranges[&device].push_back(range);
-  }
-  device.health().fail(error,
-                       errorReport("EE9999", "Task execution failed, reason=[" + reasonFor(error) +
-                                                 "] (injected by pgsim)"));
-  if (bytes != 0) {
-    // Not under a kernel that is still running. All ones is a NaN in every floating-point type.
-    device.synchronize();
-    std::memset(base, 0xff, bytes);
-  }
-}
 
 extern "C" {
 
@@ -111,17 +69,24 @@ aclError aclrtMemsetAsync(void* to, size_t, int32_t value, size_t bytes, aclrtSt
 }
 
 aclError aclrtGetMemUceInfo(int32_t ordinal, aclrtMemUceInfo* ranges, size_t room, size_t* count) {
-  const std::lock_guard lock(damagedMemory().mutex);
-  const auto& damaged = damagedMemory().ranges[deviceAt(ordinal)];
+  if (deviceAt(ordinal) == nullptr) {
+    return ACL_ERROR_RT_INVALID_DEVICEID;
+  }
+  const auto damaged = deviceAt(ordinal)->damagedRanges();
   *count = std::min(room, damaged.size());
-  std::copy_n(damaged.begin(), *count, ranges);
+  for (size_t i = 0; i < *count; ++i) {
+    ranges[i] = {};
+    ranges[i].addr = damaged[i].data();
+    ranges[i].len = damaged[i].size();
+  }
   return ACL_SUCCESS;
 }
 
-// The memory is usable again, but its values stay lost.
 aclError aclrtMemUceRepair(int32_t ordinal, aclrtMemUceInfo*, size_t) {
-  const std::lock_guard lock(damagedMemory().mutex);
-  damagedMemory().ranges.erase(deviceAt(ordinal));
+  if (deviceAt(ordinal) == nullptr) {
+    return ACL_ERROR_RT_INVALID_DEVICEID;
+  }
+  deviceAt(ordinal)->repair();
   return ACL_SUCCESS;
 }
 }

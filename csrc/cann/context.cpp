@@ -14,22 +14,27 @@ namespace {
 thread_local char recentMessage[2048];
 thread_local char returnedMessage[sizeof recentMessage];
 
-aclError codeOf(DeviceError error) {
+// torch_npu looks for some of these reasons.
+std::pair<aclError, std::string> codeAndReasonOf(DeviceError error) {
   switch (error) {
     case DeviceError::None:
-      return ACL_SUCCESS;
+      return {ACL_SUCCESS, ""};
     case DeviceError::Assert:
-      return ACL_ERROR_RT_VECTOR_CORE_EXCEPTION;
+      return {ACL_ERROR_RT_VECTOR_CORE_EXCEPTION, "vector core exception"};
+    case DeviceError::IllegalAddress:
+      return {ACL_ERROR_RT_AICORE_EXCEPTION, "aicore exception"};
     case DeviceError::Uce:
-      return ACL_ERROR_RT_DEVICE_MEM_ERROR;
+      return {ACL_ERROR_RT_DEVICE_MEM_ERROR, "device mem error"};
     case DeviceError::Ecc:
-      return ACL_ERROR_RT_HBM_MULTI_BIT_ECC_ERROR;
+      return {ACL_ERROR_RT_HBM_MULTI_BIT_ECC_ERROR, "hbm Multi-bit ECC error"};
     case DeviceError::Link:
-      return ACL_ERROR_RT_LINK_ERROR;
+      return {ACL_ERROR_RT_LINK_ERROR, "link error"};
+    case DeviceError::Lost:
+      return {ACL_ERROR_RT_LOST_HEARTBEAT, "lost heartbeat"};
     case DeviceError::RetryFailed:
-      return ACL_ERROR_RT_COMM_OP_RETRY_FAIL;
+      return {ACL_ERROR_RT_COMM_OP_RETRY_FAIL, "hccl op retry failed"};
     case DeviceError::CommTimeout:
-      return ACL_ERROR_RT_FFTS_PLUS_TIMEOUT;
+      return {ACL_ERROR_RT_FFTS_PLUS_TIMEOUT, "fftsplus timeout"};
   }
   __builtin_unreachable();
 }
@@ -85,7 +90,11 @@ aclError errorOf(const Device& device) {
     return ACL_SUCCESS;
   }
   const auto failure = device.health().failure();
-  return withMessage(codeOf(failure.error), failure.message);
+  const auto [code, reason] = codeAndReasonOf(failure.error);
+  return withMessage(code, !failure.message.empty()
+                               ? failure.message
+                               : errorReport("EE9999", "Task execution failed, reason=[" + reason +
+                                                           "] (injected by pgsim)"));
 }
 
 aclError waitOnHost(Device& device,

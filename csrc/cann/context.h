@@ -37,8 +37,4 @@ aclError waitOnHost(Device& device,
                     const std::function<std::vector<std::shared_ptr<Latch>>()>& ends,
                     int32_t limit);
 
-// Fails the device as `error` does on hardware. A memory error also destroys `bytes` at `base`,
-// which aclrtGetMemUceInfo then reports until they are repaired.
-void breakDevice(Device& device, DeviceError error, void* base = nullptr, size_t bytes = 0);
-
 }  // namespace pgsim::cann

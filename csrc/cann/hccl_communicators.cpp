@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "cann/hccl_common.h"
+#include "core/injector.h"
 
 using namespace pgsim;
 using namespace pgsim::cann;
@@ -79,6 +80,7 @@ HcclResult report(const CommFailure& failure) {
     case CommError::BatchTimeout:
       return as(HCCL_E_TIMEOUT, text);
     case CommError::Remote:
+    case CommError::LinkDown:
       return as(HCCL_E_REMOTE, text);
     case CommError::System:
       return as(HCCL_E_SYSCALL, text);
@@ -120,6 +122,7 @@ HcclResult HcclCommInitRootInfoConfig(uint32_t size, const HcclRootInfo* root, u
     if (Host::isBusy(currentDevice())) {
       return busyDevice();
     }
+    Injector::instance().reachCommInit();
     GroupId id;
     std::memcpy(&id, root->internal, sizeof id);
     const bool hasOwnLimit = config != nullptr && config->hcclExecTimeOut >= 0;

@@ -72,7 +72,7 @@ template <class Describe>
 HcclResult enqueue(std::string_view name, HcclComm handle, aclrtStream stream, Describe describe) {
   return guarded([&] {
     const auto core = commOf(handle).core();
-    const Batch call = describe(core->size());
+    Batch call = describe(core->size());
     for (const Collective& collective : call.collectives) {
       requireRank(collective.root, *core);
     }
@@ -94,10 +94,8 @@ HcclResult enqueue(std::string_view name, HcclComm handle, aclrtStream stream, D
     if (launch == openGroup.launches.end()) {
       launch = openGroup.launches.insert(launch, {core, &resolve(stream).stream, {}});
     }
-    std::ranges::copy(call.collectives, std::back_inserter(launch->batch.collectives));
-    std::ranges::copy(call.transfers, std::back_inserter(launch->batch.transfers));
-    std::ranges::copy(Injector::instance().reachCollective(name, core->label()),
-                      std::back_inserter(launch->batch.effects));
+    Injector::instance().reachLibraryCall(name, *core, call);
+    launch->batch.append(std::move(call));
     if (openGroup.depth == 0) {
       openGroup.flush();
     }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/corruption.h"
+
 namespace pgsim {
 namespace {
 
@@ -51,6 +53,25 @@ Signature signatureOf(const Collective& collective, uint64_t sequence) {
           static_cast<uint8_t>(collective.reduction.op)};
 }
 
+size_t inputCountOf(const Collective& collective, int rank, int size) {
+  const Pattern pattern = patternOf(collective.kind);
+  const bool writes = pattern.writers == Who::Everyone || rank == collective.root;
+  return writes * collective.count * (pattern.sharePerPeer ? size : 1);
+}
+
+size_t outputCountOf(const Collective& collective, int rank, int size) {
+  const Pattern pattern = patternOf(collective.kind);
+  const bool reads = pattern.readers == Who::Everyone || rank == collective.root;
+  return reads * collective.count * (pattern.reduces || pattern.writers == Who::Root ? 1 : size);
+}
+
+// Ranks that disagree would need different numbers of rounds, so they find out in one of its own.
+std::optional<bool> CollectiveRunner::allRanksAgree() {
+  sawMismatch_ = false;
+  const bool finished = round([](std::byte*) {}, {0, endpoint_.size()}, [] {});
+  return finished ? std::optional(!sawMismatch_) : std::nullopt;
+}
+
 bool CollectiveRunner::run(const Collective& collective) {
   if (collective.count == 0) {
     return true;
@@ -58,6 +79,15 @@ bool CollectiveRunner::run(const Collective& collective) {
   signature_ = signatureOf(collective, signature_.sequence + 1);
 
   const size_t width = widthOf(collective.type);
+  if (endpoint_.settings().mismatchCorrupts) {
+    if (const std::optional<bool> agree = allRanksAgree(); agree != true) {
+      if (agree) {
+        fillWithGarbage(collective.output,
+                        outputCountOf(collective, endpoint_.rank(), endpoint_.size()) * width);
+      }
+      return agree.has_value();
+    }
+  }
   const size_t shares = patternOf(collective.kind).sharePerPeer ? endpoint_.size() : 1;
   const size_t perChunk = kSlotBytes / width / shares;
   for (size_t first = 0; first < collective.count; first += perChunk) {
@@ -145,10 +175,16 @@ bool CollectiveRunner::round(const Writer& write, Peers sources, const Reader& r
   const uint64_t number = roundsFinished_ + 1;
   const size_t index = number % kSlotCount;
 
+  const auto awaitPeer = [this](int peer, const auto& lacks) {
+    return endpoint_.await(peer, /*isRing=*/true, [&] { return !lacks(peer); }, lacks);
+  };
+
   if (write) {
+    const auto stillReads = [&](int peer) {
+      return segment.state(peer).roundsFinished + kSlotCount < number;
+    };
     for (int peer = 0; peer < segment.size(); ++peer) {
-      const auto& finished = segment.state(peer).roundsFinished;
-      if (!endpoint_.await(peer, [&] { return finished + kSlotCount >= number; })) {
+      if (!awaitPeer(peer, stillReads)) {
         return false;
       }
     }
@@ -159,13 +195,19 @@ bool CollectiveRunner::round(const Writer& write, Peers sources, const Reader& r
   }
 
   incoming_.clear();
+  const auto hasNotWritten = [&](int peer) {
+    return sources.first <= peer && peer < sources.end &&
+           segment.state(peer).slots[index].round != number;
+  };
   for (int peer = sources.first; peer < sources.end; ++peer) {
-    const auto& slot = segment.state(peer).slots[index];
-    if (!endpoint_.await(peer, [&] { return slot.round == number; })) {
+    if (!awaitPeer(peer, hasNotWritten)) {
       return false;
     }
-    if (slot.signature != signature_) {
-      return endpoint_.hang();
+    if (segment.state(peer).slots[index].signature != signature_) {
+      sawMismatch_ = true;
+      if (!endpoint_.settings().mismatchCorrupts) {
+        return endpoint_.hang();
+      }
     }
     incoming_.push_back(segment.slot(peer, index));
   }

@@ -30,9 +30,13 @@ struct Collective {
 };
 
 Signature signatureOf(const Collective& collective, uint64_t sequence = 0);
+// The elements that it takes from and gives to one rank.
+size_t inputCountOf(const Collective& collective, int rank, int size);
+size_t outputCountOf(const Collective& collective, int rank, int size);
 
 // Runs one rank's side of collectives. A rank waits only for peers whose data it needs, or for room
-// in its ring. One that reads the data of a different collective hangs.
+// in its ring. One that reads the data of a different collective hangs, unless the
+// settings ask for wrong values.
 class CollectiveRunner {
  public:
   explicit CollectiveRunner(Endpoint& endpoint) : endpoint_(endpoint) {}
@@ -53,6 +57,8 @@ class CollectiveRunner {
   using Writer = std::function<void(std::byte* slot)>;
   using Reader = std::function<void()>;
 
+  // Empty if aborted or out of time.
+  std::optional<bool> allRanksAgree();
   bool moveChunk(const Collective& collective, Chunk chunk);
   bool allReduceChunkInTwoRounds(const Collective& collective, Chunk chunk);
   // Fills this rank's slot if there is a `write`, and calls `read` with the slots of `sources` in
@@ -63,6 +69,7 @@ class CollectiveRunner {
   Endpoint& endpoint_;
   uint64_t roundsFinished_ = 0;
   Signature signature_{};
+  bool sawMismatch_ = false;
   std::vector<const std::byte*> incoming_;
 };
 

@@ -13,6 +13,7 @@ enum class CommError {
   InvalidArgument,
   InvalidUsage,
   Remote,
+  LinkDown,      // The network gave up on a cut link.
   SharedDevice,  // Two ranks are on one device.
   SetupTimeout,  // A peer did not come within Limits::setup.
   LinkMismatch,  // The ranks' first collectives differ.

@@ -1,5 +1,7 @@
 #include "core/communicator.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -54,7 +56,8 @@ void Communicator::join(const GroupId& id, int size, int rank) {
   }
   {
     const std::lock_guard lock(mutex_);
-    endpoint_.emplace(id, size, rank, batchesDropped_);
+    endpoint_.emplace(id, size, rank, site_.settings, batchesDropped_,
+                      [this](const CommFailure& failure) { fail(failure); });
   }
   collectives_.emplace(*endpoint_);
   transfers_.emplace(*endpoint_);
@@ -65,23 +68,37 @@ void Communicator::join(const GroupId& id, int size, int rank) {
 
   const Offer offer{id};
   SharedHeader& header = endpoint_->segment().header();
+  endpoint_->self().host = site_.host;
   endpoint_->self().device = device_.index();
+  endpoint_->self().process = ProcessId::self();
   if (++header.joined == static_cast<uint32_t>(size)) {
     Clock::bumpAndWake(header.setupBell);
   }
   awaitSetup([&] { return header.joined == static_cast<uint32_t>(size); });
   refuseSharedDevices();
+  endpoint_->findLinks(site_.job);
+  awaitLinks();
+}
+
+void Communicator::awaitLinks() {
+  awaitSetup([this, start = Clock::now()] {
+    if (const auto failure = endpoint_->linkFailure(Endpoint::kAnyPeer, start)) {
+      throw *failure;
+    }
+    return endpoint_->reaches(Endpoint::kAnyPeer);
+  });
 }
 
 void Communicator::refuseSharedDevices() const {
-  std::map<int, int> rankOnDevice;
+  std::map<std::pair<int, int>, int> rankOnDevice;
   for (int peer = 0; peer < size(); ++peer) {
-    const auto [first, isNew] = rankOnDevice.emplace(endpoint_->segment().state(peer).device, peer);
+    const RankState& state = endpoint_->segment().state(peer);
+    const auto [first, isNew] = rankOnDevice.emplace(std::pair{state.host, state.device}, peer);
     if (!isNew) {
       throw CommFailure(CommError::SharedDevice, "rank " + std::to_string(first->second) +
                                                      " and rank " + std::to_string(peer) +
                                                      " both on device " +
-                                                     std::to_string(first->first));
+                                                     std::to_string(state.device));
     }
   }
 }
@@ -190,9 +207,13 @@ bool Communicator::execute(const Batch& batch) {
       return false;
     }
   }
-  return std::ranges::all_of(batch.collectives,
-                             [&](const Collective& next) { return collectives_->run(next); }) &&
-         transfers_->run(batch.transfers);
+  batch.applyDamage(Corruption::In::Input);
+  const bool finished =
+      std::ranges::all_of(batch.collectives,
+                          [&](const Collective& next) { return collectives_->run(next); }) &&
+      transfers_->run(batch.transfers);
+  batch.applyDamage(Corruption::In::Output);
+  return finished;
 }
 
 std::shared_ptr<Latch> Communicator::lastBatch() {
@@ -207,6 +228,27 @@ std::shared_ptr<Latch> Communicator::lastBatch() {
 void Communicator::abort() {
   aborted_ = true;
   dropBatches();
+  close();
+}
+
+void Communicator::close() {
+  const std::lock_guard lock(mutex_);
+  if (endpoint_) {
+    endpoint_->self().closed = true;
+    Clock::bumpAndWake(endpoint_->segment().header().setupBell);
+  }
+}
+
+void Communicator::awaitLocalPeers() {
+  auto& bell = endpoint_->segment().header().setupBell;
+  for (int peer = 0; peer < size(); ++peer) {
+    const RankState& state = endpoint_->segment().state(peer);
+    if (state.host == site_.host && state.process.pid != getpid()) {
+      for (uint32_t seen = bell; !aborted_ && !state.hasLeft(); seen = bell) {
+        Clock::waitOnWord(bell, seen, kAbortCheckInterval);
+      }
+    }
+  }
 }
 
 void Communicator::dropBatches() {

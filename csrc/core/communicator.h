@@ -2,20 +2,11 @@
 
 #include <map>
 
-#include "core/collectives.h"
+#include "core/batch.h"
 #include "core/device.h"
-#include "core/fault.h"
 #include "core/ticket.h"
-#include "core/transfers.h"
 
 namespace pgsim {
-
-// Calls that go to the device together: the collectives in order, then all the transfers at once.
-struct Batch {
-  std::vector<Collective> collectives;
-  std::vector<Transfer> transfers;
-  std::vector<CollectiveEffect> effects;
-};
 
 // One rank's handle on a group of ranks. Hold it in a shared_ptr.
 class Communicator : public std::enable_shared_from_this<Communicator> {
@@ -30,7 +21,16 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
     std::string (*describeTimeout)() = nullptr;
   };
 
-  explicit Communicator(Device& device, Limits limits) : device_(device), limits_(limits) {}
+  // Where it runs, if not in this process's own job and host.
+  struct Site {
+    Job& job = Job::instance();
+    int host = thisHost();
+    Settings settings = Settings::fromEnvironment();
+  };
+
+  Communicator(Device& device, Limits limits, Site site)
+      : device_(device), limits_(limits), site_(site) {}
+  Communicator(Device& device, Limits limits) : Communicator(device, limits, Site{}) {}
   explicit Communicator(Device& device) : Communicator(device, Limits{}) {}
 
   // These four block until every rank has called, or until the limit, an abort, or a failure or
@@ -52,8 +52,12 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   // Frees this rank's batches, now and later, with their results unfinished. Peers are not told.
   void dropBatches();
   bool dropsBatches() const { return batchesDropped_.isOpen(); }
-  // Also ends a set-up that is waiting.
+  // Also closes it, and ends a set-up that is waiting.
   void abort();
+  // Closes its connections. A peer on another host that still needs it gets an error.
+  void close();
+  // Blocks until the other processes of this host have closed it or ended, or until an abort.
+  void awaitLocalPeers();
 
   // The first asynchronous error sticks.
   void fail(const CommFailure& failure);
@@ -65,7 +69,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   Device& device() const { return device_; }
   const Limits& limits() const { return limits_; }
 
-  // The process group that last used this communicator, for calls that come without a ticket.
+  // The process group that last used this communicator, for calls that come without a ticket. Like
+  // those calls, it is for one thread at a time.
   GroupLabel& label() { return label_; }
 
  private:
@@ -77,10 +82,12 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   template <class Predicate>
   void awaitSetup(Predicate ready);
   void refuseSharedDevices() const;
+  void awaitLinks();
   bool execute(const Batch& batch);
 
   Device& device_;
   const Limits limits_;
+  const Site site_;
   Communicator* parent_ = nullptr;  // Set while joining as a child, which its abort also ends.
   Latch batchesDropped_;
   std::atomic<bool> aborted_{false};

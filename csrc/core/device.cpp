@@ -1,5 +1,7 @@
 #include "core/device.h"
 
+#include <algorithm>
+
 #include "core/job.h"
 
 namespace pgsim {
@@ -74,6 +76,27 @@ void Device::orderWithDefaultStream(Stream& stream) {
       stream.waitFor(defaultStream_.record());
     }
   }
+}
+
+void Device::damage(DeviceError error, std::span<std::byte> range) {
+  {
+    const std::lock_guard lock(mutex_);
+    damaged_.push_back(range);
+  }
+  health_->fail(error);
+  // Not under a kernel that is still running. All ones is a NaN in every floating-point type.
+  synchronize();
+  std::ranges::fill(range, std::byte{0xff});
+}
+
+std::vector<std::span<std::byte>> Device::damagedRanges() {
+  const std::lock_guard lock(mutex_);
+  return damaged_;
+}
+
+void Device::repair() {
+  const std::lock_guard lock(mutex_);
+  damaged_.clear();
 }
 
 bool Device::markInUse() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "core/memory_map.h"
@@ -36,6 +37,12 @@ class Device {
   std::vector<std::shared_ptr<Latch>> recordAllStreams();
   void synchronize();
 
+  // A memory error: fails the device and destroys the values, and lists the range until it is
+  // repaired. The values stay lost.
+  void damage(DeviceError error, std::span<std::byte> range);
+  std::vector<std::span<std::byte>> damagedRanges();
+  void repair();
+
   // Whether this process has a context on it. Marking returns true the first time.
   bool markInUse();
   bool inUse() const { return inUse_; }
@@ -55,7 +62,8 @@ class Device {
   Stream defaultStream_{health_};
   std::atomic<bool> hasBlockingStreams_{false};
 
-  std::mutex mutex_;  // Guards the two below.
+  std::mutex mutex_;  // Guards the three below.
+  std::vector<std::span<std::byte>> damaged_;
   std::vector<OwnedStream> streams_;
   std::vector<std::shared_ptr<Latch>> endsOfDestroyedStreams_;
 };

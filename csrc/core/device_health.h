@@ -9,7 +9,17 @@
 
 namespace pgsim {
 
-enum class DeviceError { None, Assert, Uce, Ecc, Link, RetryFailed, CommTimeout };
+enum class DeviceError {
+  None,
+  Assert,
+  IllegalAddress,
+  Uce,
+  Ecc,
+  Link,
+  Lost,
+  RetryFailed,
+  CommTimeout
+};
 
 // Whether a device runs its work. A failure or a stop drops all that is queued or running.
 class DeviceHealth {

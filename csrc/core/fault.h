@@ -7,11 +7,42 @@
 
 #include "core/clock.h"
 #include "core/comm_error.h"
-#include "core/device_health.h"
+#include "core/corruption.h"
 
 namespace pgsim {
 
-enum class FaultKind { Hang, CommError, WatchdogStall, DumpStall, Kill, Uce, DeviceError };
+// In the order in which faults that fire together act: those that leave the call come last.
+enum class FaultKind {
+  Hang,
+  CommError,
+  InitError,
+  Skip,
+  Corrupt,
+  Slow,
+  DeviceError,
+  Uce,
+  WatchdogStall,
+  DumpStall,
+  LinkDown,
+  StoreDown,
+  Stall,
+  HostDown,
+  Kill,
+  Exit,
+  Oom,
+  Raise,
+};
+
+// The kind of moment at which a fault fires.
+enum class Trigger {
+  Boundary,  // Joining the job, or starting a step.
+  Phase,
+  Call,
+  Gradient,
+  Collective,
+  CommInit,
+  Timer,
+};
 
 struct Identity {
   int rank;
@@ -21,35 +52,61 @@ struct Identity {
 struct Fault {
   FaultKind kind = FaultKind::Hang;
 
-  // Its place in the job's plan, which makes it fire once per job. A fault with none is local to
-  // this process.
+  // Its place in the job's plan, which makes its firings count across processes. A fault with none
+  // is local to this process.
   std::optional<int> planIndex;
-  // A fault of the plan names ranks: these, or else `randomPick` modulo the world size, or else
-  // all.
+  // Feeds every random choice that it makes.
+  uint64_t salt = 0;
+
+  // A fault of the plan names ranks and hosts. An empty list means all.
   std::vector<int> ranks;
-  std::optional<uint64_t> randomPick;
+  bool randomRank = false;
+  std::vector<int> hosts;
+  // Whether it acts on a link, a host or the store, and so fires for all ranks at once.
+  bool jobWide = false;
   // If set, the fault concerns this backend alone.
   const void* backend = nullptr;
 
-  bool atCollective = false;
+  Trigger trigger = Trigger::Boundary;
   std::optional<std::string> op;
   std::optional<std::string> group;
   std::optional<uint64_t> seq;
   std::optional<uint64_t> step;
+  std::optional<std::string> phase;
+  std::optional<std::string> call;
+  std::optional<int> attempt;
+  std::optional<TimePoint> notBefore;
+  std::optional<int> afterPlanIndex;
+  double chance = 1;
   std::optional<uint64_t> nth;
+  int64_t times = 1;
 
   Timeout duration;
   CommError error = CommError::Remote;
-  DeviceError deviceError = DeviceError::None;
+  Corruption corruption;
+  std::string message;
   int signal = SIGKILL;
+  int exitCode = 1;
+  bool holdsGil = false;
+  std::vector<int> between;
+  Duration detect{};
+
+  // All its fields as JSON, for the effects that are written in Python.
+  std::string json;
 };
 
-// What a fault does to a collective when its turn on the device comes: report `error`, if any, and
-// hold it.
+// What a fault does to a collective when its turn on the device comes.
 struct CollectiveEffect {
-  Timeout holdFor;
+  Timeout holdFor = Duration::zero();
   CommError error = CommError::None;
   std::string message{};
+  std::optional<Corruption> corruption{};
 };
+
+// Leaves out the faults that do not act on the device.
+std::vector<CollectiveEffect> effectsOnDevice(const std::vector<Fault>& faults);
+
+// The library's last-error text. It says that the error was planned, so nobody debugs a network.
+std::string describeCommError(const Fault& fault);
 
 }  // namespace pgsim

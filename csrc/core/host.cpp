@@ -5,7 +5,8 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "core/job.h"
+#include "core/network.h"
+#include "core/settings.h"
 
 namespace pgsim {
 namespace {
@@ -18,13 +19,9 @@ std::optional<size_t> parseCount(std::string_view text) {
   return error == std::errc{} ? std::optional(value) : std::nullopt;
 }
 
-std::optional<size_t> countFromEnvironment(const char* name) {
-  const char* text = std::getenv(name);
-  return text == nullptr ? std::nullopt : parseCount(text);
-}
-
-Job::Counter& busyUntil(const Device& device) {
-  return Job::instance().counter("busy_until/" + std::to_string(device.index()));
+Outage outageOf(const Device& device, const std::string& what) {
+  return {Job::instance(),
+          what + "/" + std::to_string(thisHost()) + "/" + std::to_string(device.index())};
 }
 
 std::optional<int> deviceNamed(std::string_view name, int deviceCount) {
@@ -109,13 +106,25 @@ bool Host::freePinned(void* base) {
 void Host::keepDevicesInUseBusy(Duration duration) {
   for (const auto& device : devices_) {
     if (device->inUse()) {
-      busyUntil(*device) = (Clock::now() + duration).time_since_epoch().count();
+      outageOf(*device, "busy").start(duration);
     }
   }
 }
 
-bool Host::isBusy(const Device& device) {
-  return Clock::now().time_since_epoch().count() < busyUntil(device);
+bool Host::isBusy(const Device& device) { return outageOf(device, "busy").lasts(); }
+
+void Host::loseDevice(Device& device, Timeout duration) {
+  outageOf(device, "lost").start(duration);
+  device.health().fail(DeviceError::Lost);
+}
+
+bool Host::isLost(const Device& device) { return outageOf(device, "lost").lasts(); }
+
+Device* Host::mainDevice() {
+  Device& device = **std::ranges::max_element(devices_, {}, [](const auto& candidate) {
+    return std::pair{candidate->capacityBytes() - candidate->freeBytes(), candidate->inUse()};
+  });
+  return device.inUse() ? &device : nullptr;
 }
 
 std::string Host::uuidOf(int index) {

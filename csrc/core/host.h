@@ -35,6 +35,12 @@ class Host {
   // A killed process can leave its devices unusable to the rest of the job for a while.
   void keepDevicesInUseBusy(Duration duration);
   static bool isBusy(const Device& device);
+  // Fails the device, which no process of the job can then open for `duration`.
+  static void loseDevice(Device& device, Timeout duration);
+  static bool isLost(const Device& device);
+
+  // The one on which this process holds the most memory. Null if it uses none.
+  Device* mainDevice();
 
   static std::string uuidOf(int index);
 

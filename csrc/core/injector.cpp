@@ -1,25 +1,34 @@
 #include "core/injector.h"
 
 #include <pthread.h>
-#include <unistd.h>
 
-#include "core/host.h"
+#include <algorithm>
+#include <thread>
+
+#include "core/communicator.h"
+#include "core/effects.h"
 
 namespace pgsim {
 namespace {
 
-// Keeps the log of a job that makes groups without end bounded.
+// These keep the log of a job that runs without end bounded.
 constexpr size_t kMaxGroupsLogged = 64;
+constexpr int64_t kMaxFiringsLogged = 100;
 
-// The library's last-error text. It says that the error was planned, so nobody debugs a network.
-std::string describeInjectedError(CommError error) {
-  switch (error) {
-    case CommError::Remote:
-      return "Connection closed by remote peer (injected by pgsim)";
-    case CommError::System:
-      return "A system call failed (injected by pgsim)";
+bool isLeftToCaller(const Fault& fault) {
+  switch (fault.kind) {
+    case FaultKind::Hang:
+    case FaultKind::CommError:
+    case FaultKind::InitError:
+    case FaultKind::Skip:
+    case FaultKind::Corrupt:
+    case FaultKind::Slow:
+      return true;
+    case FaultKind::DeviceError:
+    case FaultKind::Uce:
+      return fault.trigger == Trigger::Collective;
     default:
-      return "An internal check failed (injected by pgsim)";
+      return false;
   }
 }
 
@@ -32,15 +41,28 @@ Injector& Injector::instance() {
                      instance().forgetProcess();
                      instance().mutex_.unlock();
                    });
-    return new Injector(Job::instance());
+    auto* made = new Injector(Job::instance());
+    installCoreEffects(*made);
+    return made;
   }();
   return injector;
 }
 
+Injector::~Injector() {
+  std::unique_lock lock(mutex_);
+  closing_ = true;
+  while (timerRuns_) {
+    lock.unlock();
+    Clock::bumpAndWake(timerBell_);
+    std::this_thread::yield();
+    lock.lock();
+  }
+}
+
 void Injector::forgetProcess() {
   expected_.reset();
-  identity_.reset();
-  step_ = 0;
+  position_ = {};
+  timerRuns_ = false;
   opsSeen_.clear();
   groupsSeen_.clear();
   matcher_.forgetMatches();
@@ -50,9 +72,10 @@ void Injector::setEffect(FaultKind kind, Effect effect) { effects_[kind] = std::
 
 uint64_t Injector::arm(Fault fault) {
   std::unique_lock lock(mutex_);
-  const bool immediate = !fault.planIndex;
+  const bool immediate = !fault.planIndex && fault.trigger == Trigger::Boundary;
   const uint64_t handle = matcher_.arm(std::move(fault));
   hasFaults_ = true;
+  startTimer();
   if (immediate) {
     reach(lock, {}, handle);
   }
@@ -76,7 +99,12 @@ void Injector::expect(Identity identity) {
 }
 
 void Injector::takeRank(Identity identity) {
-  identity_ = identity;
+  const std::lock_guard lock(mutex_);
+  takeRankLocked(identity);
+}
+
+void Injector::takeRankLocked(Identity identity) {
+  position_.identity = identity;
   // The process that the launcher started, of which this may be a descendant.
   const char* launched = std::getenv("PGSIM_LAUNCHED");
   job_.log("rank", {{"rank", identity.rank},
@@ -84,110 +112,161 @@ void Injector::takeRank(Identity identity) {
                     {"launched", launched == nullptr ? "" : launched}});
 }
 
-void Injector::join(Identity identity) {
-  std::unique_lock lock(mutex_);
-  takeRank(identity);
-  reach(lock, {});
+void Injector::place(int host, int attempt) {
+  const std::lock_guard lock(mutex_);
+  position_.host = host;
+  position_.attempt = attempt;
 }
 
 std::optional<int> Injector::rank() {
   const std::lock_guard lock(mutex_);
-  return identity_ ? std::optional(identity_->rank) : std::nullopt;
+  return position_.identity ? std::optional(position_.identity->rank) : std::nullopt;
+}
+
+// The thread lives only while a fault waits for it.
+void Injector::startTimer() {
+  if (!matcher_.untilNextTimer(position_)) {
+    return;
+  }
+  if (std::exchange(timerRuns_, true)) {
+    return Clock::bumpAndWake(timerBell_);
+  }
+  std::thread([this] {
+    pthread_setname_np(pthread_self(), "pgsim_timer");
+    std::unique_lock lock(mutex_);
+    for (Timeout left; !closing_ && (left = matcher_.untilNextTimer(position_)); lock.lock()) {
+      const uint32_t seen = timerBell_;
+      lock.unlock();
+      Clock::waitOnWord(timerBell_, seen, std::max(*left, Duration::zero()));
+      try {
+        reach({.trigger = Trigger::Timer});
+      } catch (const std::exception& error) {
+        job_.log("error", {{"message", error.what()}});
+      }
+    }
+    timerRuns_ = false;
+  }).detach();
 }
 
 void Injector::startStep() {
   std::unique_lock lock(mutex_);
-  ++step_;
+  ++position_.step;
   reach(lock, {});
 }
 
-std::vector<CollectiveEffect> Injector::reachCollective(std::string_view libraryOp,
-                                                        GroupLabel& label) {
-  Ticket* ticket = Ticket::current();
-  if (ticket != nullptr && !ticket->punch()) {
-    return ticket->takeEffects();
-  }
-  if (!hasFaults()) {
-    return {};
-  }
-  Moment moment{.op = libraryOp, .group = &label};
+std::string Injector::setPhase(std::string phase) {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(position_.phase, std::move(phase));
+}
+
+void Injector::enterCall(const std::string& name) {
   std::unique_lock lock(mutex_);
-  if (ticket != nullptr) {
+  position_.calls.insert(name);
+  reach(lock, {.trigger = Trigger::Call, .call = name});
+}
+
+void Injector::leaveCall(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  position_.calls.extract(name);
+}
+
+void Injector::reachLibraryCall(std::string_view op, Communicator& communicator, Batch& call) {
+  GroupLabel& label = communicator.label();
+  if (Ticket* ticket = TicketScope::current()) {
     label = ticket->group;
-    moment.op = ticket->op;
-    moment.seq = ticket->sequenceNumber();
+    std::erase_if(ticket->effects, [&](const CollectiveEffect& effect) {
+      return call.take(effect, communicator.rank(), communicator.size());
+    });
+  } else if (hasFaults() && !bypassesStandIns_) {
+    call.effects = effectsOnDevice(
+        reach({.trigger = Trigger::Collective, .op = op, .group = &label, .inLibrary = true}));
   }
+}
+
+void Injector::reachCommInit() {
+  if (!hasFaults() || bypassesStandIns_) {
+    return;
+  }
+  Moment moment{.trigger = Trigger::CommInit, .inLibrary = true};
+  if (const Ticket* ticket = TicketScope::current()) {
+    moment.op = ticket->op;
+    moment.group = &ticket->group;
+    moment.seq = ticket->seq;
+  }
+  for (const Fault& fault : reach(moment)) {
+    throw CommFailure(fault.error, describeCommError(fault));
+  }
+}
+
+std::vector<Fault> Injector::reach(const Moment& moment) {
+  std::unique_lock lock(mutex_);
   return reach(lock, moment);
 }
 
-std::vector<CollectiveEffect> Injector::reach(std::unique_lock<std::mutex>& lock, Moment moment,
-                                              std::optional<uint64_t> only) {
-  if (!identity_ && expected_) {
-    takeRank(*expected_);
+std::vector<Fault> Injector::reach(std::unique_lock<std::mutex>& lock, const Moment& moment,
+                                   std::optional<uint64_t> only) {
+  if (!position_.identity && expected_) {
+    takeRankLocked(*expected_);
   }
-  moment.identity = identity_;
-  moment.step = step_;
+  if (!timerRuns_) {
+    startTimer();
+  }
   recordProgress(moment);
-  const std::vector<Fault> firing = matcher_.match(moment, only);
-  const void* backendInUse = moment.group == nullptr ? nullptr : moment.group->backend;
-  lock.unlock();
-
+  std::vector<Fault> firing = matcher_.match(position_, moment, only);
   for (const Fault& fault : firing) {
-    if (fault.planIndex) {
+    if (!fault.planIndex) {
+      continue;
+    }
+    const int rank = position_.identity->rank;
+    if (++job_.counter("logged/" + std::to_string(*fault.planIndex) + "/" + std::to_string(rank)) <=
+        kMaxFiringsLogged) {
       job_.log("fired", {{"fault", *fault.planIndex},
-                         {"rank", moment.identity->rank},
-                         {"step", static_cast<int64_t>(moment.step)},
-                         {"op", moment.op.value_or("")},
+                         {"rank", rank},
+                         {"step", static_cast<int64_t>(position_.step)},
+                         {"op", moment.op},
                          {"seq", static_cast<int64_t>(moment.seq.value_or(0))}});
     }
   }
+  const void* backendInUse = moment.group == nullptr ? nullptr : moment.group->backend;
+  lock.unlock();
 
-  std::vector<CollectiveEffect> effects;
+  std::ranges::stable_sort(firing, {}, &Fault::kind);
   for (const Fault& fault : firing) {
-    switch (fault.kind) {
-      case FaultKind::Hang:
-        effects.push_back({.holdFor = fault.duration});
-        break;
-      case FaultKind::CommError:
-        effects.push_back({std::nullopt, fault.error, describeInjectedError(fault.error)});
-        break;
-      case FaultKind::WatchdogStall:
-      case FaultKind::DumpStall:
-      case FaultKind::Uce:
-      case FaultKind::DeviceError:
-        effects_.at(fault.kind)(fault, backendInUse ? backendInUse : fault.backend);
-        break;
-      case FaultKind::Kill:
-        if (fault.duration) {
-          Host::instance().keepDevicesInUseBusy(*fault.duration);
-        }
-        kill(getpid(), fault.signal);
-        break;
+    if (!isLeftToCaller(fault)) {
+      apply(fault, backendInUse ? backendInUse : fault.backend);
     }
   }
-  return effects;
+  std::erase_if(firing, std::not_fn(isLeftToCaller));
+  return firing;
 }
 
 // What lets the supervisor say how close a fault came to firing.
 void Injector::recordProgress(const Moment& moment) {
-  if (!identity_) {
+  if (!position_.identity || moment.outsidePlan) {
     return;
   }
-  const std::string rank = std::to_string(identity_->rank);
-  if (!moment.op) {
-    job_.raiseCounterTo("steps/" + rank, static_cast<int64_t>(step_));
-    return;
-  }
-  ++job_.counter("collectives/" + rank);
-  job_.raiseCounterTo("seq/" + rank, static_cast<int64_t>(moment.seq.value_or(0)));
-  if (opsSeen_.emplace(*moment.op).second) {
-    job_.log("op", {{"rank", identity_->rank}, {"op", *moment.op}});
-  }
-  const GroupLabel& group = *moment.group;
-  if (!group.name.empty() && groupsSeen_.size() < kMaxGroupsLogged &&
-      groupsSeen_.insert(group.name + '\0' + group.description).second) {
-    job_.log("group",
-             {{"rank", identity_->rank}, {"name", group.name}, {"description", group.description}});
+  const int rank = position_.identity->rank;
+  const std::string suffix = "/" + std::to_string(rank);
+  const auto noteOnce = [&](std::string_view what, std::string_view name) {
+    if (opsSeen_.emplace(std::string(what) + '\0' + std::string(name)).second) {
+      job_.log(what, {{"rank", rank}, {what, name}});
+    }
+  };
+  if (moment.trigger == Trigger::Boundary) {
+    job_.raiseCounterTo("steps" + suffix, static_cast<int64_t>(position_.step));
+  } else if (moment.trigger == Trigger::Phase) {
+    noteOnce("phase", position_.phase);
+  } else if (moment.trigger == Trigger::Call) {
+    noteOnce("call", moment.call);
+  } else if (moment.trigger == Trigger::Collective) {
+    ++job_.counter("collectives" + suffix);
+    job_.raiseCounterTo("seq" + suffix, static_cast<int64_t>(moment.seq.value_or(0)));
+    noteOnce("op", moment.op);
+    const GroupLabel& group = *moment.group;
+    if (!group.name.empty() && groupsSeen_.size() < kMaxGroupsLogged &&
+        groupsSeen_.insert(group.name + '\0' + group.description).second) {
+      job_.log("group", {{"rank", rank}, {"name", group.name}, {"description", group.description}});
+    }
   }
 }
 

@@ -4,56 +4,79 @@
 
 namespace pgsim {
 
+struct Batch;
+class Communicator;
+
 // Follows one process through the job, asks the matcher at every moment and applies the effects.
 class Injector {
  public:
-  // Acts on the framework's own objects. `backend` is that of the collective at which the fault
-  // fired, or else the fault's own, which may be null.
+  // `backend` is that of the collective at which the fault fired, or else the fault's own, which
+  // may be null.
   using Effect = std::function<void(const Fault& fault, const void* backend)>;
 
   // Never destroyed. A forked child keeps the faults, but not the rank.
   static Injector& instance();
 
   explicit Injector(Job& job) : job_(job), matcher_(job) {}
+  ~Injector();
 
   // Call before any fault of that kind is armed.
   void setEffect(FaultKind kind, Effect effect);
+  void apply(const Fault& fault, const void* backend) { effects_.at(fault.kind)(fault, backend); }
 
-  // A local fault that waits for neither a collective nor a step fires at once.
+  // A local fault that waits for no particular moment fires at once.
   uint64_t arm(Fault fault);
   void disarm(const void* backend);
   bool hasFired(uint64_t handle);
   bool hasFaults() const { return hasFaults_; }
 
-  // The rank that the launcher gave this process. It holds if a step or a collective comes before
-  // any default group.
+  // The rank that the launcher gave this process. It holds if a moment comes before any other word.
   void expect(Identity identity);
-  void join(Identity identity);
+  void takeRank(Identity identity);
+  void place(int host, int attempt);
   std::optional<int> rank();
+
   void startStep();
-  // Called by a stand-in for each collective, send or receive. `libraryOp` and `label` stand in for
-  // a missing ticket, and a ticket updates `label`.
-  std::vector<CollectiveEffect> reachCollective(std::string_view libraryOp, GroupLabel& label);
+  // Returns the phase before. An empty one means none.
+  std::string setPhase(std::string phase);
+  void enterCall(const std::string& name);
+  void leaveCall(const std::string& name);
+
+  // Applies the faults that fire, but returns those that act on the collective, communicator or
+  // gradient of this moment, which only the caller has.
+  std::vector<Fault> reach(const Moment& moment);
+
+  // These two are for the stand-ins, and go by the thread's ticket if it has one.
+  // Adds the effects to `call`. With no ticket, `op` and the communicator's last label stand in.
+  void reachLibraryCall(std::string_view op, Communicator& communicator, Batch& call);
+  // Throws CommFailure for an init_error.
+  void reachCommInit();
+  // On hardware the stand-ins match nothing, even if they play its part.
+  void bypassStandIns() { bypassesStandIns_ = true; }
 
  private:
-  void takeRank(Identity identity);
+  void takeRankLocked(Identity identity);
+  void startTimer();
   void recordProgress(const Moment& moment);
   // Releases `lock` before any effect runs.
-  std::vector<CollectiveEffect> reach(std::unique_lock<std::mutex>& lock, Moment moment,
-                                      std::optional<uint64_t> only = {});
+  std::vector<Fault> reach(std::unique_lock<std::mutex>& lock, const Moment& moment,
+                           std::optional<uint64_t> only = {});
   void forgetProcess();
 
   Job& job_;
   std::map<FaultKind, Effect> effects_;
   std::atomic<bool> hasFaults_{false};
+  std::atomic<bool> bypassesStandIns_{false};
+  std::atomic<uint32_t> timerBell_{0};
 
   std::mutex mutex_;  // Guards everything below.
   Matcher matcher_;
   std::optional<Identity> expected_;
-  std::optional<Identity> identity_;
-  uint64_t step_ = 0;
+  Position position_;
   std::set<std::string> opsSeen_;
   std::set<std::string> groupsSeen_;
+  bool timerRuns_ = false;
+  bool closing_ = false;
 };
 
 }  // namespace pgsim

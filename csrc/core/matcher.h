@@ -8,14 +8,33 @@
 
 namespace pgsim {
 
+// How far a process has come.
+struct Position {
+  std::optional<Identity> identity{};
+  int host = 0;
+  int attempt = 1;
+  uint64_t step = 0;
+  std::string phase{};
+  // The watched Python functions that are running, as the faults name them.
+  std::multiset<std::string> calls{};
+};
+
 // A point in a rank's life at which a fault can fire.
 struct Moment {
-  // Set at a collective. The other moments are joining the job and starting a step.
-  std::optional<std::string_view> op{};
+  Trigger trigger = Trigger::Boundary;
+  std::string_view call{};  // The function that is being entered.
+
+  // Of a collective, or of the one for which a communicator is made.
+  std::string_view op{};
   const GroupLabel* group = nullptr;
   std::optional<uint64_t> seq{};
-  uint64_t step = 0;
-  std::optional<Identity> identity{};
+  Contents input = Contents::Nothing;
+  Contents output = Contents::Nothing;
+
+  // Under a vendor's C interface, which an exception cannot cross.
+  bool inLibrary = false;
+  // On a backend that the plan is not about.
+  bool outsidePlan = false;
 };
 
 // Decides which faults fire. Not thread-safe.
@@ -30,7 +49,10 @@ class Matcher {
   bool hasFired(uint64_t handle) const { return fired_.contains(handle); }
 
   // The faults that fire now: all that match, or only the one with the handle `only`.
-  std::vector<Fault> match(const Moment& moment, std::optional<uint64_t> only = {});
+  std::vector<Fault> match(const Position& position, const Moment& moment,
+                           std::optional<uint64_t> only = {});
+  // How long until a fault may next fire with no moment of the job's own. Empty if none ever will.
+  Timeout untilNextTimer(const Position& position) const;
   // `nth` counts within a process, so a forked child starts again.
   void forgetMatches();
 
@@ -39,9 +61,13 @@ class Matcher {
     Fault fault;
     uint64_t handle;
     uint64_t matches = 0;
+    int64_t draws = 0;
+    int64_t firings = 0;
   };
 
-  bool fires(Armed& armed, const Moment& moment);
+  bool isDue(const Fault& fault) const;
+  bool fires(Armed& armed, const Position& position, const Moment& moment);
+  bool claimFiring(const Fault& fault, const std::string& which);
 
   Job& job_;
   std::list<Armed> armed_;

@@ -3,8 +3,11 @@
 // it.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
+#include "core/network.h"
+#include "core/settings.h"
 #include "core/shared_file.h"
 
 namespace pgsim {
@@ -14,10 +17,8 @@ constexpr size_t kSlotCount = 4;
 constexpr size_t kSlotBytes = 256 << 10;
 
 // Sends move in blocks, which a rank takes from one pool for all its peers.
-constexpr size_t kBlockBytes = 64 << 10;
+constexpr size_t kMinBlockBytes = 64 << 10;
 constexpr size_t kLaneDepth = 32;
-// A send of up to this size completes before it is received.
-constexpr size_t kBufferedSendBytes = 1 << 20;
 
 // What ranks must agree on for data to flow between them.
 struct Signature {
@@ -51,7 +52,12 @@ struct alignas(64) RankState {
   std::atomic<uint32_t> bell;
   std::atomic<int32_t> asleepOn;  // kAwake, kAnyPeer, or one more than a peer's rank.
   std::atomic<uint32_t> taken;
+  int32_t host;
   int32_t device;
+  ProcessId process;
+  std::atomic<bool> closed;
+
+  bool hasLeft() const { return closed || !process.isAlive(); }
 
   alignas(64) std::atomic<uint64_t> roundsFinished;
   struct {
@@ -81,14 +87,17 @@ struct Lane {
 
 class Segment {
  public:
-  Segment(const GroupId& id, int size)
+  Segment(const GroupId& id, int size, const Settings& settings)
       : size_(size),
+        // A lane holds two buffered sends.
+        blockBytes_(std::max(kMinBlockBytes, settings.bufferedSendBytes / (kLaneDepth / 2))),
         lanesAt_(sizeof(SharedHeader) + size_ * sizeof(RankState)),
         slotsAt_((lanesAt_ + size_ * size_ * sizeof(Lane) + kSlotBytes) / kSlotBytes * kSlotBytes),
         blocksAt_(slotsAt_ + size_ * kSlotCount * kSlotBytes),
-        file_(SharedFile::map(id, blocksAt_ + size_ * blocksPerRank() * kBlockBytes)) {}
+        file_(SharedFile::map(id, blocksAt_ + size_ * blocksPerRank() * blockBytes_)) {}
 
   int size() const { return static_cast<int>(size_); }
+  size_t blockBytes() const { return blockBytes_; }
   size_t blocksPerRank() const { return size_ * kLaneDepth; }
 
   SharedHeader& header() const { return *at<SharedHeader>(0); }
@@ -98,7 +107,7 @@ class Segment {
     return at<std::byte>(slotsAt_ + (rank * kSlotCount + index) * kSlotBytes);
   }
   std::byte* block(int rank, size_t index) const {
-    return at<std::byte>(blocksAt_ + (rank * blocksPerRank() + index) * kBlockBytes);
+    return at<std::byte>(blocksAt_ + (rank * blocksPerRank() + index) * blockBytes_);
   }
 
  private:
@@ -108,6 +117,7 @@ class Segment {
   }
 
   const size_t size_;
+  const size_t blockBytes_;
   const size_t lanesAt_;
   const size_t slotsAt_;
   const size_t blocksAt_;

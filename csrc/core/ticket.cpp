@@ -1,30 +1,15 @@
 #include "core/ticket.h"
 
-#include <utility>
-
 namespace pgsim {
 namespace {
 thread_local Ticket* currentTicket = nullptr;
 }
 
-Ticket::Ticket(std::string_view op, GroupLabel group,
-               std::function<std::optional<uint64_t>()> sequenceNumber)
-    : op(op),
-      group(std::move(group)),
-      sequenceNumber(std::move(sequenceNumber)),
-      outer_(std::exchange(currentTicket, this)) {}
+TicketScope::TicketScope(Ticket ticket)
+    : ticket_(std::move(ticket)), outer_(std::exchange(currentTicket, &ticket_)) {}
 
-Ticket::Ticket(std::vector<CollectiveEffect> effects) : Ticket({}, {}, nullptr) {
-  punched_ = true;
-  effects_ = std::move(effects);
-}
+TicketScope::~TicketScope() { currentTicket = outer_; }
 
-Ticket::~Ticket() { currentTicket = outer_; }
-
-Ticket* Ticket::current() { return currentTicket; }
-
-std::vector<CollectiveEffect> Ticket::takeEffects() { return std::exchange(effects_, {}); }
-
-bool Ticket::punch() { return !std::exchange(punched_, true); }
+Ticket* TicketScope::current() { return currentTicket; }
 
 }  // namespace pgsim

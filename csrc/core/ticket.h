@@ -1,12 +1,9 @@
-// A ticket carries what the framework knows about a collective down to the stand-in library, which
-// sees only buffers.
+// A ticket carries what the framework knows about a collective, and the faults that it matched,
+// down to the stand-in library, which sees only buffers.
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <optional>
-#include <string>
 #include <string_view>
+#include <utility>
 
 #include "core/fault.h"
 
@@ -18,32 +15,27 @@ struct GroupLabel {
   const void* backend = nullptr;
 };
 
-// While it lives, it describes the library calls that its thread makes.
-class Ticket {
+struct Ticket {
+  std::string_view op;
+  GroupLabel group;
+  std::optional<uint64_t> seq{};
+  // The first library call that they can act on takes them.
+  std::vector<CollectiveEffect> effects{};
+};
+
+// While it lives, its ticket describes the library calls that its thread makes.
+class TicketScope {
  public:
-  // `sequenceNumber` is asked during the library call, when the framework has counted this one.
-  Ticket(std::string_view op, GroupLabel group,
-         std::function<std::optional<uint64_t>()> sequenceNumber);
-  // For a library that is called on another thread: the collective has been matched already.
-  explicit Ticket(std::vector<CollectiveEffect> effects);
-  ~Ticket();
-  Ticket(const Ticket&) = delete;
-  Ticket& operator=(const Ticket&) = delete;
+  explicit TicketScope(Ticket ticket);
+  ~TicketScope();
+  TicketScope(const TicketScope&) = delete;
+  TicketScope& operator=(const TicketScope&) = delete;
 
   static Ticket* current();
 
-  // True once: an operation counts as one event however many library calls it takes.
-  bool punch();
-  std::vector<CollectiveEffect> takeEffects();
-
-  const std::string_view op;
-  const GroupLabel group;
-  const std::function<std::optional<uint64_t>()> sequenceNumber;
-
  private:
+  Ticket ticket_;
   Ticket* const outer_;
-  bool punched_ = false;
-  std::vector<CollectiveEffect> effects_;
 };
 
 }  // namespace pgsim

@@ -5,7 +5,18 @@
 #include <deque>
 #include <map>
 
+#include "core/corruption.h"
+
 namespace pgsim {
+
+namespace {
+
+bool fits(const Lane::Entry& entry, const Transfer& receive) {
+  return entry.messageBytes == receive.count * widthOf(receive.type) &&
+         entry.type == static_cast<uint8_t>(receive.type);
+}
+
+}  // namespace
 
 bool TransferRunner::run(std::span<const Transfer> transfers) {
   std::map<std::pair<int, Transfer::Direction>, std::deque<Progress>> queues;
@@ -16,9 +27,15 @@ bool TransferRunner::run(std::span<const Transfer> transfers) {
     }
   }
   const auto ready = [this](const auto& entry) { return canAdvance(entry.second.front()); };
+  const auto lacks = [&](int peer) {
+    return std::ranges::any_of(
+        queues, [&](const auto& entry) { return entry.first.first == peer && !ready(entry); });
+  };
 
   while (!queues.empty()) {
-    if (!endpoint_.await(Endpoint::kAnyPeer, [&] { return std::ranges::any_of(queues, ready); })) {
+    if (!endpoint_.await(
+            Endpoint::kAnyPeer, /*isRing=*/false,
+            [&] { return std::ranges::any_of(queues, ready); }, lacks)) {
       return false;
     }
     for (auto& [route, queue] : queues) {
@@ -36,6 +53,9 @@ bool TransferRunner::run(std::span<const Transfer> transfers) {
 
 bool TransferRunner::canAdvance(const Progress& progress) const {
   const Transfer& transfer = progress.transfer;
+  if (!endpoint_.reaches(transfer.peer)) {
+    return false;
+  }
   if (transfer.direction == Transfer::Direction::Send) {
     const Lane& lane = endpoint_.segment().lane(endpoint_.rank(), transfer.peer);
     const uint64_t inFlight = lane.sent - lane.received;
@@ -45,9 +65,8 @@ bool TransferRunner::canAdvance(const Progress& progress) const {
   if (lane.sent == lane.received) {
     return false;
   }
-  const Lane::Entry& entry = lane.entries[lane.received % kLaneDepth];
-  return entry.messageBytes == progress.totalBytes &&
-         entry.type == static_cast<uint8_t>(transfer.type);
+  return endpoint_.settings().mismatchCorrupts ||
+         fits(lane.entries[lane.received % kLaneDepth], transfer);
 }
 
 void TransferRunner::send(Progress& progress) {
@@ -60,7 +79,8 @@ void TransferRunner::send(Progress& progress) {
   // The entry that is about to be overwritten still names a block.
   reclaimBlocks(transfer.peer);
   const uint32_t block = takeBlock();
-  const size_t bytes = std::min(kBlockBytes, progress.totalBytes - progress.movedBytes);
+  const size_t bytes =
+      std::min(endpoint_.segment().blockBytes(), progress.totalBytes - progress.movedBytes);
   std::memcpy(endpoint_.segment().block(endpoint_.rank(), block),
               static_cast<const std::byte*>(transfer.data) + progress.movedBytes, bytes);
   lane.entries[lane.sent % kLaneDepth] = {progress.totalBytes, block,
@@ -68,21 +88,26 @@ void TransferRunner::send(Progress& progress) {
   ++lane.sent;
   endpoint_.wake(transfer.peer);
   progress.movedBytes += bytes;
-  progress.finished =
-      progress.movedBytes == progress.totalBytes && progress.totalBytes <= kBufferedSendBytes;
+  progress.finished = progress.movedBytes == progress.totalBytes &&
+                      progress.totalBytes <= endpoint_.settings().bufferedSendBytes;
 }
 
 void TransferRunner::receive(Progress& progress) {
   const Transfer& transfer = progress.transfer;
   Lane& lane = endpoint_.segment().lane(transfer.peer, endpoint_.rank());
-  const uint32_t block = lane.entries[lane.received % kLaneDepth].block;
-  const size_t bytes = std::min(kBlockBytes, progress.totalBytes - progress.movedBytes);
-  std::memcpy(static_cast<std::byte*>(transfer.data) + progress.movedBytes,
-              endpoint_.segment().block(transfer.peer, block), bytes);
+  const Lane::Entry entry = lane.entries[lane.received % kLaneDepth];
+  const size_t bytes =
+      std::min(endpoint_.segment().blockBytes(), entry.messageBytes - progress.movedBytes);
+  if (fits(entry, transfer)) {
+    std::memcpy(static_cast<std::byte*>(transfer.data) + progress.movedBytes,
+                endpoint_.segment().block(transfer.peer, entry.block), bytes);
+  } else if (progress.movedBytes == 0) {
+    fillWithGarbage(transfer.data, progress.totalBytes);
+  }
   ++lane.received;
   endpoint_.wake(transfer.peer);
   progress.movedBytes += bytes;
-  progress.finished = progress.movedBytes == progress.totalBytes;
+  progress.finished = progress.movedBytes == entry.messageBytes;
 }
 
 uint32_t TransferRunner::takeBlock() {

@@ -19,7 +19,8 @@ struct Transfer {
 };
 
 // Runs one rank's sends and receives. Those given together progress together, but in order between
-// any two ranks. A receive that meets a send of another size or type hangs.
+// any two ranks. A receive that meets a send of another size or type hangs, unless the
+// settings ask for wrong values.
 class TransferRunner {
  public:
   explicit TransferRunner(Endpoint& endpoint)

@@ -53,6 +53,9 @@ cudaError_t enterContext(int ordinal) {
   if (!isVisible(ordinal)) {
     return visibleDevices().empty() ? cudaErrorNoDevice : cudaErrorInvalidDevice;
   }
+  if (!hasContext(ordinal) && Host::isLost(*visibleDevices()[ordinal])) {
+    return cudaErrorDevicesUnavailable;
+  }
   if (visibleDevices()[ordinal]->markInUse()) {
     // The child would have the streams but not their threads.
     pthread_atfork(nullptr, nullptr, [] { forkedWithContext = true; });
@@ -76,7 +79,21 @@ Stream& streamForWork(cudaStream_t handle) {
 }
 
 cudaError_t stickyError(const Device& device) {
-  return device.health().failed() ? cudaErrorAssert : cudaSuccess;
+  if (!device.health().failed()) {
+    return cudaSuccess;
+  }
+  switch (device.health().failure().error) {
+    case DeviceError::Ecc:
+      return cudaErrorECCUncorrectable;
+    case DeviceError::IllegalAddress:
+      return cudaErrorIllegalAddress;
+    case DeviceError::Link:
+      return cudaErrorNvlinkUncorrectable;
+    case DeviceError::Lost:
+      return cudaErrorLaunchFailure;
+    default:
+      return cudaErrorAssert;
+  }
 }
 
 cudaError_t noted(cudaError_t error) {

@@ -38,6 +38,7 @@ void retire(ncclComm_t handle);
 Comm find(ncclComm_t handle);
 // Also throws if the communicator is still being set up or has failed.
 Comm findReady(ncclComm_t handle);
+std::vector<Comm> allOn(const Device& device);
 
 // Keeps the failure's text for ncclGetLastError, and returns its code.
 ncclResult_t report(const CommFailure& failure);
@@ -73,6 +74,8 @@ class CallGroup {
   static ncclResult_t call(const std::function<void(CallGroup&)>& body);
   static void start();
   static ncclResult_t end();
+  // Whether another thread is between ncclGroupStart and ncclGroupEnd.
+  static bool isOpenElsewhere();
 
   Batch& batchFor(const Comm& comm, cudaStream_t stream);
   void add(Job job) { jobs_.push_back(std::move(job)); }

@@ -1,6 +1,7 @@
 // Making, querying and ending communicators.
 #include <cstring>
 
+#include "core/injector.h"
 #include "cuda/nccl_common.h"
 
 using namespace pgsim;
@@ -33,6 +34,7 @@ ncclResult_t initRank(ncclComm_t* handle, int size, const ncclUniqueId& id, int 
                       const ncclConfig_t* config) {
   return CallGroup::call([&](CallGroup& group) {
     enterContextOrThrow(ordinal);
+    Injector::instance().reachCommInit();
     const auto comm =
         std::make_shared<ncclComm>(*cuda::visibleDevices()[ordinal], isBlocking(config, true));
     *handle = adopt(comm);
@@ -47,6 +49,9 @@ ncclResult_t initRank(ncclComm_t* handle, int size, const ncclUniqueId& id, int 
 void addDerivation(CallGroup& group, const Comm& parent, ncclComm_t* handle, bool takesPart,
                    const ncclConfig_t* config, std::function<void(Communicator*)> derive) {
   *handle = nullptr;
+  if (takesPart) {
+    Injector::instance().reachCommInit();
+  }
   const bool childBlocks = isBlocking(config, parent->blocking);
   group.add({{parent}, parent->blocking, [=] {
                if (!takesPart) {
@@ -61,7 +66,10 @@ void addDerivation(CallGroup& group, const Comm& parent, ncclComm_t* handle, boo
 }
 
 void addDrain(CallGroup& group, const Comm& comm, bool blocking) {
-  group.add({{comm}, blocking, [comm] { comm->core->lastBatch()->wait(); }});
+  group.add({{comm}, blocking, [comm] {
+               comm->core->lastBatch()->wait();
+               comm->core->close();
+             }});
 }
 
 }  // namespace
@@ -153,18 +161,23 @@ ncclResult_t ncclCommRevoke(ncclComm_t handle, int) {
   });
 }
 
-// Both wait for this communicator's work to leave the device, so they block behind other stuck
-// work.
+// NCCL's proxy thread serves the host's other ranks, and is joined only when they have let go.
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
   if (handle == nullptr) {
     return ncclSuccess;
   }
   return CallGroup::call([&](CallGroup& group) {
-    addDrain(group, findReady(handle), /*blocking=*/true);
-    retire(handle);
+    const Comm comm = findReady(handle);
+    addDrain(group, comm, /*blocking=*/true);
+    group.add({{}, /*blocking=*/true, [comm] {
+                 comm->core->awaitLocalPeers();
+                 retire(comm.get());
+               }});
   });
 }
 
+// Freeing its buffers waits for the device, and so for other communicators' stuck work. Aborting
+// all in one group avoids that, but torch opens that group on one thread and aborts on another.
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
   if (handle == nullptr) {
     return ncclSuccess;
@@ -172,7 +185,11 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
   return CallGroup::call([&](CallGroup& group) {
     const Comm comm = find(handle);
     comm->core->abort();
-    addDrain(group, comm, /*blocking=*/true);
+    const auto awaited =
+        CallGroup::isOpenElsewhere() ? std::vector{comm} : allOn(comm->core->device());
+    for (const Comm& other : awaited) {
+      group.add({{}, /*blocking=*/true, [last = other->core->lastBatch()] { last->wait(); }});
+    }
     retire(handle);
   });
 }

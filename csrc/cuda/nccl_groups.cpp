@@ -9,6 +9,10 @@
 namespace pgsim::nccl {
 namespace {
 
+// By ncclGroupStart, and not by a lone call.
+std::atomic<int> groupsOpenInProcess{0};
+thread_local int groupsOpenOnThread = 0;
+
 ncclResult_t runJob(const CallGroup::Job& job) {
   ncclResult_t result = ncclSuccess;
   try {
@@ -49,6 +53,8 @@ CallGroup& CallGroup::current() {
 }
 
 void CallGroup::start() { ++current().depth_; }
+
+bool CallGroup::isOpenElsewhere() { return groupsOpenInProcess > groupsOpenOnThread; }
 
 ncclResult_t CallGroup::call(const std::function<void(CallGroup&)>& body) {
   start();
@@ -139,11 +145,19 @@ ncclResult_t CallGroup::runJobs() {
 extern "C" {
 
 ncclResult_t ncclGroupStart() {
+  ++pgsim::nccl::groupsOpenInProcess;
+  ++pgsim::nccl::groupsOpenOnThread;
   pgsim::nccl::CallGroup::start();
   return ncclSuccess;
 }
 
-ncclResult_t ncclGroupEnd() { return pgsim::nccl::CallGroup::end(); }
+ncclResult_t ncclGroupEnd() {
+  if (pgsim::nccl::groupsOpenOnThread > 0) {
+    --pgsim::nccl::groupsOpenOnThread;
+    --pgsim::nccl::groupsOpenInProcess;
+  }
+  return pgsim::nccl::CallGroup::end();
+}
 
 // Ends the group, so that the calls after the refusal are not swallowed by it.
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t*) {

@@ -53,15 +53,14 @@ ncclResult_t enqueue(std::string_view name, ncclComm_t handle, int rootOrPeer, c
                                                         std::to_string(core.size()) + " range)");
     }
     const auto operation = describe(*comm);
-    Batch& batch = group.batchFor(comm, stream);
+    Batch call;
     if constexpr (std::is_same_v<decltype(operation), const Transfer>) {
-      batch.transfers.push_back(operation);
+      call.transfers.push_back(operation);
     } else {
-      batch.collectives.push_back(operation);
+      call.collectives.push_back(operation);
     }
-    for (CollectiveEffect& effect : Injector::instance().reachCollective(name, core.label())) {
-      batch.effects.push_back(std::move(effect));
-    }
+    Injector::instance().reachLibraryCall(name, core, call);
+    group.batchFor(comm, stream).append(std::move(call));
   });
 }
 

@@ -32,11 +32,28 @@ ncclResult_t resultOf(CommError error) {
     case CommError::LinkMismatch:
       return ncclInvalidUsage;
     case CommError::Remote:
+    case CommError::LinkDown:
     case CommError::SetupTimeout:
     case CommError::BatchTimeout:
       return ncclRemoteError;
   }
   __builtin_unreachable();
+}
+
+// Jobs match on the vendor's wording. Where that has changed, this holds the old and the new.
+std::string wordingOf(const CommFailure& failure) {
+  std::string text = failure.what();
+  switch (failure.code()) {
+    case CommError::SharedDevice:
+      return "Duplicate GPU detected : " + text.insert(text.rfind("device"), "CUDA ") +
+             ". Multiple Ranks are using the same GPU/Partition.";
+    case CommError::LinkDown:
+      return "NET/IB: Got completion from peer (" + text +
+             ") with status=IBV_WC_RETRY_EXC_ERR(12) vendor_err=129, that is with status=12 vendor "
+             "err 129";
+    default:
+      return text;
+  }
 }
 
 }  // namespace
@@ -60,6 +77,17 @@ Comm find(ncclComm_t handle) {
   return found->second;
 }
 
+std::vector<Comm> allOn(const Device& device) {
+  const std::lock_guard lock(registry().mutex);
+  std::vector<Comm> found;
+  for (const auto& [handle, comm] : registry().comms) {
+    if (&comm->core->device() == &device) {
+      found.push_back(comm);
+    }
+  }
+  return found;
+}
+
 Comm findReady(ncclComm_t handle) {
   Comm comm = find(handle);
   if (const auto failure = comm->core->failure()) {
@@ -75,11 +103,7 @@ Comm findReady(ncclComm_t handle) {
 
 ncclResult_t report(const CommFailure& failure) {
   const std::lock_guard lock(registry().mutex);
-  const std::string text = failure.what();
-  registry().lastError = failure.code() != CommError::SharedDevice
-                             ? text
-                             : "Duplicate GPU detected : " + text +
-                                   ". Multiple Ranks are using the same GPU/Partition.";
+  registry().lastError = wordingOf(failure);
   return resultOf(failure.code());
 }
 

@@ -2,6 +2,7 @@
 #include "torch/nccl_backend.h"
 
 PYBIND11_MODULE(pgsim_torch, module) {
-  pgsim::bindExtension<pgsim::SimulatedProcessGroupNCCL, c10d::ProcessGroupNCCL>(
+  pgsim::bindShared(module);
+  pgsim::bindSubclass<pgsim::SimulatedProcessGroupNCCL, c10d::ProcessGroupNCCL>(
       module, "SimulatedProcessGroupNCCL");
 }

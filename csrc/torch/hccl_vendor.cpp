@@ -1,8 +1,8 @@
+#include <dlfcn.h>
 #include <torch_npu/csrc/framework/OpCommand.h>
 
 #include <torch_npu/csrc/distributed/ProcessGroupHCCL.hpp>
 
-#include "core/injector.h"
 #include "torch/dumps.h"
 #include "torch/vendor.h"
 
@@ -40,12 +40,12 @@ class DumpWriter final : public c10d_npu::DebugInfoWriter {
 };
 
 // Puts a ticket on, or takes it off, the thread that will make the library calls queued next.
-void setTicketInQueueOrder(std::optional<std::vector<CollectiveEffect>> effects) {
-  at_npu::native::OpCommand::RunOpApiV2("pgsim_ticket", [effects = std::move(effects)] {
-    thread_local std::optional<Ticket> ticket;
-    ticket.reset();
-    if (effects) {
-      ticket.emplace(*effects);
+void setTicketInQueueOrder(std::optional<Ticket> ticket) {
+  at_npu::native::OpCommand::RunOpApiV2("pgsim_ticket", [ticket = std::move(ticket)] {
+    thread_local std::optional<TicketScope> scope;
+    scope.reset();
+    if (ticket) {
+      scope.emplace(*ticket);
     }
     return 0;
   });
@@ -66,20 +66,38 @@ bool watchdogRuns(c10d::Backend& backend) {
   return !(group.*GroupInternals::kBlockingWait) && !(group.*GroupInternals::kTerminated);
 }
 
-// torch_npu calls HCCL later, on its task queue's thread, when the step may have changed. So the
-// collective is matched here, and only the effects travel.
-void runWithTicket(std::string_view op, c10d::Backend& backend, GroupLabel label,
-                   c10::function_ref<void()> collective) {
-  if (watchdogLock(backend) == nullptr) {
-    return collective();
+uint64_t nextSequenceNumber(std::string_view, c10d::Backend& backend) {
+  return backend.getSequenceNumberForGroup() + 1;
+}
+
+// torch_npu makes communicators on this thread, but calls HCCL later, on its task queue's thread.
+void runWithTicket(Ticket ticket, c10::function_ref<void()> collective) {
+  const TicketScope forCommunicators({ticket.op, ticket.group, ticket.seq});
+  setTicketInQueueOrder(std::move(ticket));
+  try {
+    collective();
+  } catch (...) {
+    // With the queue off, this thread's scopes have to end in order.
+    try {
+      setTicketInQueueOrder(std::nullopt);
+    } catch (const std::exception&) {
+    }
+    throw;
   }
-  setTicketInQueueOrder([&] {
-    const Ticket ticket(op, label, [&] { return backend.getSequenceNumberForGroup() + 1; });
-    return Injector::instance().reachCollective(op, label);
-  }());
-  collective();
   setTicketInQueueOrder(std::nullopt);
 }
+
+void launchHostFunction(c10::Device device, void (*function)(void*), void* argument) {
+  using Launch = aclError (*)(aclrtStream, void (*)(void*), void*);
+  static const auto launch = reinterpret_cast<Launch>(dlsym(RTLD_DEFAULT, "aclrtLaunchHostFunc"));
+  TORCH_CHECK(launch != nullptr, "pgsim needs a CANN that has aclrtLaunchHostFunc");
+  const aclError error =
+      launch(c10_npu::getCurrentNPUStream(device.index()).stream(), function, argument);
+  TORCH_CHECK(error == ACL_SUCCESS, "aclrtLaunchHostFunc failed with ", error);
+}
+
+// torch_npu looks HCCL's functions up by itself, so pgsim/rank/hardware.py watches its callers.
+void beforeLibraryAbort(void (*)()) {}
 
 void installDumpWriter(int rank) {
   static std::once_flag once;

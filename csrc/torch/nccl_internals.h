@@ -10,6 +10,7 @@ struct GroupInternals : c10d::ProcessGroupNCCL {
   static constexpr auto kWatchdogLock = &GroupInternals::workMetaListMutex_;
   static constexpr auto kBlockingWait = &GroupInternals::blockingWait_;
   static constexpr auto kTerminated = &GroupInternals::terminateProcessGroup_;
+  static constexpr auto kCoalescingState = &GroupInternals::coalescing_state_;
   static constexpr auto kTransferSequence = &GroupInternals::seqP2P_;
 };
 

@@ -1,6 +1,9 @@
+#include <dlfcn.h>
+
 #include <filesystem>
 #include <torch/csrc/distributed/c10d/FlightRecorder.hpp>
 
+#include "core/rebind.h"
 #include "torch/dumps.h"
 #include "torch/nccl_internals.h"
 #include "torch/vendor.h"
@@ -52,19 +55,38 @@ bool watchdogRuns(c10d::Backend& backend) {
   return !(group.*GroupInternals::kBlockingWait) && !(group.*GroupInternals::kTerminated);
 }
 
-// torch calls NCCL on this thread, once it has checked the arguments and counted the call.
-void runWithTicket(std::string_view op, c10d::Backend& backend, GroupLabel label,
-                   c10::function_ref<void()> collective) {
-  const Ticket ticket(op, std::move(label), [&]() -> std::optional<uint64_t> {
-    auto* group = dynamic_cast<c10d::ProcessGroupNCCL*>(&backend);
-    if (group == nullptr) {
-      return std::nullopt;
-    }
-    // Sends and receives are numbered apart from collectives.
-    return op == "send" || op == "recv" ? group->*GroupInternals::kTransferSequence
-                                        : group->getSequenceNumberForGroup();
-  });
+// Sends and receives are numbered apart from collectives, and a coalesced batch counts once.
+uint64_t nextSequenceNumber(std::string_view op, c10d::Backend& backend) {
+  constexpr int kBatchHasCollective = 0x02;
+  constexpr int kBatchHasTransfer = 0x04;
+  auto& group = static_cast<c10d::ProcessGroupNCCL&>(backend);
+  const int batch = group.*GroupInternals::kCoalescingState;
+  return op == "send" || op == "recv"
+             ? group.*GroupInternals::kTransferSequence + !(batch & kBatchHasTransfer)
+             : group.getSequenceNumberForGroup() + !(batch & kBatchHasCollective);
+}
+
+// torch calls NCCL on this thread.
+void runWithTicket(Ticket ticket, c10::function_ref<void()> collective) {
+  const TicketScope scope(std::move(ticket));
   collective();
+}
+
+void launchHostFunction(c10::Device device, void (*function)(void*), void* argument) {
+  C10_CUDA_CHECK(
+      cudaLaunchHostFunc(c10::cuda::getCurrentCUDAStream(device.index()), function, argument));
+}
+
+// The watchdog aborts a communicator with no virtual call on the way.
+void beforeLibraryAbort(void (*listener)()) {
+  static const auto tell = listener;
+  static const auto abort =
+      reinterpret_cast<decltype(&ncclCommAbort)>(dlsym(RTLD_DEFAULT, "ncclCommAbort"));
+  const auto tellAndAbort = +[](ncclComm_t comm) {
+    tell();
+    return abort(comm);
+  };
+  pgsim_rebind_function("ncclCommAbort", reinterpret_cast<void*>(tellAndAbort));
 }
 
 void installDumpWriter(int rank) {

@@ -61,6 +61,10 @@ Stack copy(const HostKernel& kernel, Stack arguments) {
   if (c10_npu::get_npu_data_unsafe_flag() && to.numel() != 0) {
     c10_npu::NPUCachingAllocator::updateBlockToSafe(to.storage().data_ptr());
   }
+  // Only a copy from pinned memory can follow the stream. One value becomes a fill.
+  if (from.is_cpu() && from.dim() != 0 && !(arguments[2].toBool() && from.is_pinned())) {
+    waitForNpuStream(to.device().index());
+  }
   if (from.device() != to.device()) {
     arguments[1] = from.cpu();
   }

@@ -16,6 +16,11 @@ void Switches::simulateError() {
   failure_.error = simulatedError_;
 }
 
+void Switches::failWith(const std::string& message) {
+  const std::lock_guard lock(switchMutex_);
+  failure_.error = std::make_exception_ptr(c10::DistBackendError(message));
+}
+
 void Switches::resetError() {
   const std::lock_guard lock(switchMutex_);
   failure_.error = nullptr;

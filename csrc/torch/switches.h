@@ -30,6 +30,7 @@ class Switches {
  public:
   // Each work made from now on reports an error.
   void simulateError();
+  void failWith(const std::string& message);
   void resetError();
   // Each work made from now on stays incomplete until the reset. Its data still moves.
   void simulateTimeout();

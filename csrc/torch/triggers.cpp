@@ -3,7 +3,10 @@
 #include <torch/library.h>
 
 #include "core/injector.h"
+#include "torch/deferred_work.h"
 #include "torch/dumps.h"
+#include "torch/gloo.h"
+#include "torch/hardware.h"
 #include "torch/switches.h"
 #include "torch/watchdog_stall.h"
 
@@ -39,6 +42,7 @@ constexpr std::pair<const char*, std::string_view> kCollectives[] = {
     {"barrier", "barrier"},
     {"send", "send"},
     {"recv_", "recv"},
+    {"recv_any_source_", "recv"},
 };
 
 // Looks through the wrapper that TORCH_DISTRIBUTED_DEBUG=DETAIL adds.
@@ -48,34 +52,68 @@ c10d::Backend& unwrapped(c10d::Backend& backend) {
              : backend;
 }
 
+std::atomic<bool> devicesAreReal{false};
+
+void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
+  const auto outer = call.group().getBackend(device);
+  c10d::Backend& backend = unwrapped(*outer);
+  const bool onGloo = device == c10::kCPU && backend.getBackendName() == "gloo";
+  if (!onGloo && vendor::watchdogLock(backend) == nullptr) {
+    return call.run();
+  }
+
+  const GroupLabel label{outer->getGroupUid(), outer->getGroupDesc(), &backend};
+  const uint64_t seq = onGloo ? backend.getSequenceNumberForGroup() + 1
+                              : vendor::nextSequenceNumber(call.name, backend);
+  const std::vector<Fault> faults = Injector::instance().reach({
+      .trigger = Trigger::Collective,
+      .op = call.name,
+      .group = &label,
+      .seq = seq,
+      .input = contentsOf(call.tensorFor(Corruption::In::Input)),
+      .output = contentsOf(call.tensorFor(Corruption::In::Output)),
+      .outsidePlan = device != vendor::kDeviceType,
+  });
+
+  if (std::ranges::count(faults, FaultKind::Skip, &Fault::kind) != 0) {
+    const auto nothing = c10::make_intrusive<DeferredWork>(call.results());
+    nothing->follow({});
+    call.returnInstead(nothing);
+  } else if (onGloo) {
+    runOnGloo(call, backend, faults);
+  } else if (devicesAreReal) {
+    runOnHardware(call, backend, faults);
+  } else {
+    vendor::runWithTicket({call.name, label, seq, effectsOnDevice(faults)}, [&] { call.run(); });
+  }
+  // Only now, so that the device fails with the collective in flight.
+  for (const Fault& fault : faults) {
+    if (fault.kind == FaultKind::DeviceError || fault.kind == FaultKind::Uce) {
+      Injector::instance().apply(fault, &backend);
+    }
+  }
+}
+
 // Registered for BackendSelect, which every call passes on its way to any backend's kernel.
-class TicketKernel : public c10::OperatorKernel {
+class TriggerKernel : public c10::OperatorKernel {
  public:
-  TicketKernel(const c10::OperatorHandle& op, std::string_view name)
-      : name_(name),
-        groupFromEnd_(op.schema().arguments().size() -
-                      op.schema().argumentIndexWithName("process_group").value()) {}
+  explicit TriggerKernel(std::string_view name) : name_(name) {}
 
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys,
                   torch::jit::Stack* stack) const {
-    const auto collective = [&] {
-      op.redispatchBoxed(keys & c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER,
-                                                    c10::DispatchKey::BackendSelect),
-                         stack);
-    };
-    if (!Injector::instance().hasFaults() || !keys.has_backend(vendor::kBackendBit)) {
-      return collective();
+    keys = keys &
+           c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
+    const c10::BackendComponent bit = keys.highestBackendKey();
+    if (!(Injector::instance().hasFaults() || GlooSwitches::anyExist()) ||
+        (bit != vendor::kBackendBit && bit != c10::BackendComponent::CPUBit)) {
+      return op.redispatchBoxed(keys, stack);
     }
-    const auto group = (stack->end() - groupFromEnd_)->toCustomClass<c10d::ProcessGroup>();
-    const auto outer = group->getBackend(vendor::kDeviceType);
-    c10d::Backend& backend = unwrapped(*outer);
-    vendor::runWithTicket(name_, backend, {outer->getGroupUid(), outer->getGroupDesc(), &backend},
-                          collective);
+    CollectiveCall call(name_, op, keys, *stack);
+    runWithFaults(call, bit == vendor::kBackendBit ? vendor::kDeviceType : c10::kCPU);
   }
 
  private:
   const std::string_view name_;
-  const size_t groupFromEnd_;
 };
 
 void stallWatchdogs(const Fault& fault, const void* backend, const LiveBackends& liveBackends) {
@@ -106,14 +144,18 @@ void stallWatchdogs(const Fault& fault, const void* backend, const LiveBackends&
 
 }  // namespace
 
-void installTriggers(LiveBackends liveBackends) {
+void installTriggers(LiveBackends liveBackends, bool onHardware) {
+  if (onHardware) {
+    devicesAreReal = true;
+    Injector::instance().bypassStandIns();
+  }
   auto& library = *new torch::Library(torch::Library::IMPL, "c10d", c10::DispatchKey::BackendSelect,
                                       __FILE__, __LINE__);
   for (const auto& [opName, name] : kCollectives) {
     const auto op = c10::Dispatcher::singleton().findSchema({std::string("c10d::") + opName, ""});
     if (op) {
-      library.impl(opName, torch::CppFunction::makeFromBoxedFunctor(
-                               std::make_unique<TicketKernel>(*op, name)));
+      library.impl(opName,
+                   torch::CppFunction::makeFromBoxedFunctor(std::make_unique<TriggerKernel>(name)));
     }
   }
 

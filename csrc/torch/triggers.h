@@ -8,9 +8,9 @@ namespace pgsim {
 
 using LiveBackends = std::function<std::vector<c10::intrusive_ptr<c10d::Backend>>()>;
 
-// Makes every collective on a device tensor issue a ticket, and gives the stall faults their
+// Makes every collective a moment at which faults can fire, and gives the stall faults their
 // effects. `liveBackends` lists the groups that a stall applies to when it fires outside a
 // collective.
-void installTriggers(LiveBackends liveBackends);
+void installTriggers(LiveBackends liveBackends, bool onHardware);
 
 }  // namespace pgsim

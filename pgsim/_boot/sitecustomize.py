@@ -16,7 +16,7 @@ from types import ModuleType
 _HERE = os.path.dirname(os.path.abspath(__file__))
 
 
-def _log(**fields: object) -> None:
+def log_event(**fields: object) -> None:
     import json
 
     path = os.path.join(os.environ["PGSIM_JOB"], "events.jsonl")
@@ -30,7 +30,7 @@ def announce_launch() -> None:
     inherited = os.environ.get("PGSIM_LAUNCHED", "").partition("@")[0] == rank
     if rank.isdecimal() and "WORLD_SIZE" in os.environ and not inherited:
         os.environ["PGSIM_LAUNCHED"] = f"{rank}@{os.getpid()}"
-        _log(event="launched", rank=int(rank))
+        log_event(event="launched", rank=int(rank))
 
 
 def _import_supervisors_pgsim() -> None:
@@ -48,7 +48,7 @@ def _failing_the_run() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        _log(event="error", message=str(error))
+        log_event(event="error", message=str(error))
         raise
 
 

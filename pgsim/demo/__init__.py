@@ -10,6 +10,7 @@ from pgsim.job.output import Outlet
 from pgsim.job.request import make_request
 from pgsim.job.summary import summarize
 from pgsim.job.supervisor import supervise
+from pgsim.native.installation import default_device, find_torch
 
 _FAULT = "hang rank=2 step=3"
 _TIMEOUT_MESSAGE = "Watchdog caught collective operation timeout"
@@ -37,6 +38,8 @@ class _Digest:
 
 
 def run_demo() -> int:
+    if default_device() == "cpu":
+        find_torch("cuda")  # Gloo has no watchdog to show, so say how to get one.
     print(_INTRODUCTION, flush=True)
     # The user's own settings could turn off what the demo shows.
     tuning = ("TORCH_NCCL_", "NCCL_", "TORCH_HCCL_", "HCCL_", "CUDA_VISIBLE", "ASCEND_RT_VISIBLE")

@@ -1,5 +1,6 @@
-"""A validated plan: a seed and the faults."""
+"""A validated plan: a seed, the hosts and the faults."""
 
+import functools
 import hashlib
 import json
 import secrets
@@ -11,7 +12,7 @@ from typing import TypeVar
 from pgsim.errors import UsageError
 from pgsim.faults.plan_file import read_document
 from pgsim.faults.spec import Fault, FaultInput, parse_fault
-from pgsim.faults.values import choices_for, shown, whole_number
+from pgsim.faults.values import MAX_HOSTS, choices_for, shown, whole_number
 
 FORMAT = 1
 MAX_FAULTS = 1000
@@ -24,31 +25,73 @@ T = TypeVar("T")
 class Plan:
     seed: int
     faults: tuple[Fault, ...]
+    hosts: int = 1
 
-    def random_pick(self, index: int) -> int:
-        """`rank=random` in this fault means this number modulo the world size."""
+    def salt(self, index: int) -> int:
+        """Feeds this fault's random choices. `rank=random` means it modulo the world size."""
         return int.from_bytes(hashlib.sha256(f"{self.seed}/{index}".encode()).digest()[:6], "big")
 
     def resolved(self, world_size: int) -> "Plan":
         faults = (
-            fault.on_rank(self.random_pick(index) % world_size)
-            if fault.ranks == "random"
-            else fault
+            fault.on_rank(self.salt(index) % world_size) if fault.ranks == "random" else fault
             for index, fault in enumerate(self.faults)
         )
-        return Plan(self.seed, tuple(faults))
+        return Plan(self.seed, tuple(faults), self.hosts)
+
+    @functools.cached_property
+    def index_of_id(self) -> dict[str, int]:
+        return {f.values["id"]: index for index, f in enumerate(self.faults) if "id" in f.values}
+
+    def native_faults(self, start_ns: int) -> list[dict[str, object]]:
+        return [
+            {
+                **fault.native_fields(self.salt(index), start_ns),
+                "plan_index": index,
+                "after_index": self.index_of_id.get(fault.value("after")),
+            }
+            for index, fault in enumerate(self.faults)
+        ]
 
     def require_ranks_below(self, world_size: int) -> None:
+        if self.hosts > world_size:
+            raise UsageError(
+                f"hosts is {self.hosts}, but the job has {world_size} ranks; expected from 1 to "
+                f"{world_size}"
+            )
         for fault in self.faults:
             if not isinstance(fault.ranks, str) and max(fault.ranks) >= world_size:
-                raise UsageError(
-                    f"in the fault {shown(fault.spec)}: rank is {max(fault.ranks)}, but the job "
-                    f"has {world_size} ranks; expected a rank from 0 to {world_size - 1}"
+                fault.refuse(
+                    f"rank is {max(fault.ranks)}, but the job has {world_size} ranks; expected a "
+                    f"rank from 0 to {world_size - 1}"
                 )
+
+    def require_consistent(self) -> None:
+        for index, fault in enumerate(self.faults):
+            if (host := max(fault.hosts, default=0)) >= self.hosts:
+                fault.refuse(
+                    f"it names host {host}, but hosts is {self.hosts}; expected a host from 0 to "
+                    f"{self.hosts - 1}, or --hosts {host + 1}"
+                )
+            if self.index_of_id.get(fault.value("id"), index) != index:
+                fault.refuse(f"id is {shown(fault.value('id'))}, which another fault has too")
+        for fault in self.faults:
+            self._require_chain_to_end(fault)
+
+    def _require_chain_to_end(self, fault: Fault) -> None:
+        chain = {fault.value("id"): None}
+        while isinstance(after := fault.value("after"), str):
+            if after not in self.index_of_id:
+                ids = choices_for(after, self.index_of_id) if self.index_of_id else "a fault's id"
+                fault.refuse(f"after is {shown(after)}; expected a duration or {ids}")
+            if after in chain:
+                loop = " after ".join([*filter(None, chain), after])
+                fault.refuse(f"after loops, so it can never fire: {shown(loop)}")
+            chain[after] = None
+            fault = self.faults[self.index_of_id[after]]
 
     def to_json(self) -> str:
         faults = [fault.canonical() for fault in self.faults]
-        plan = {"format": FORMAT, "seed": self.seed, "hosts": 1, "faults": faults}
+        plan = {"format": FORMAT, "seed": self.seed, "hosts": self.hosts, "faults": faults}
         return json.dumps(plan, indent=2) + "\n"
 
 
@@ -63,27 +106,36 @@ def make_plan(
     faults: Iterable[FaultInput] | FaultInput = (),
     path: Path | None = None,
     seed: int | str | None = None,
+    hosts: int | str | None = None,
 ) -> Plan:
-    """The file's faults, then `faults`. `seed` wins over the file's."""
-    file_seed, parsed = _read_plan(path) if path is not None else (None, [])
+    """The file's faults, then `faults`. `seed` and `hosts` win over the file's."""
+    in_file = _read_plan(path) if path is not None else Plan(_any_seed(), ())
     given = [faults] if isinstance(faults, str | Mapping) else faults
-    parsed += [parse_fault(fault) for fault in given]
+    parsed = (*in_file.faults, *map(parse_fault, given))
     if len(parsed) > MAX_FAULTS:
         raise UsageError(f"there are {len(parsed)} faults; expected at most {MAX_FAULTS}")
-    chosen = file_seed if seed is None else _parse_seed(seed)
-    return Plan(secrets.randbelow(10**6) if chosen is None else chosen, tuple(parsed))
+    plan = Plan(
+        in_file.seed if seed is None else _parse_seed(seed),
+        parsed,
+        in_file.hosts if hosts is None else _parse_hosts(hosts),
+    )
+    plan.require_consistent()
+    return plan
 
 
-def require_one_host(hosts: object) -> None:
-    if parse_option("hosts", hosts, whole_number(1)) != 1:
-        raise UsageError(f"hosts is {shown(hosts)}; expected 1, as pgsim simulates one host")
+def _any_seed() -> int:
+    return secrets.randbelow(10**6)
+
+
+def _parse_hosts(hosts: object) -> int:
+    return parse_option("hosts", hosts, whole_number(1, MAX_HOSTS))
 
 
 def _parse_seed(seed: object) -> int:
     return parse_option("seed", seed, whole_number(0, 2**64 - 1))
 
 
-def _read_plan(path: Path) -> tuple[int | None, list[Fault]]:
+def _read_plan(path: Path) -> Plan:
     try:
         document = read_document(path)
         if not isinstance(document, dict):
@@ -97,11 +149,14 @@ def _read_plan(path: Path) -> tuple[int | None, list[Fault]]:
         for key in document:
             if key not in _KEYS:
                 raise UsageError(f"unknown key {shown(key)}; expected {choices_for(key, _KEYS)}")
-        require_one_host(document.get("hosts", 1))
         faults = document.get("faults", [])
         if not isinstance(faults, list):
             raise UsageError(f"faults is {shown(faults)}; expected a list of specs or mappings")
         seed = document.get("seed")
-        return None if seed is None else _parse_seed(seed), [parse_fault(f) for f in faults]
+        return Plan(
+            _any_seed() if seed is None else _parse_seed(seed),
+            tuple(map(parse_fault, faults)),
+            _parse_hosts(document.get("hosts", 1)),
+        )
     except UsageError as error:
         raise UsageError(f"in the plan {path}: {error}") from None

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pgsim.faults.catalogue import KINDS, OWN_KEYS, TRIGGER_KEYS
+from pgsim.faults.catalogue import KINDS, TARGETS, TRIGGER_KEYS, Key
 
 
 class Table(NamedTuple):
@@ -12,13 +12,28 @@ class Table(NamedTuple):
 
 def tables() -> list[Table]:
     kinds: list[tuple[str, ...]] = [
-        (kind.name, kind.effect, ", ".join(key.name for key in kind.own_keys))
+        (kind.name, kind.effect, ", ".join(t for t in TARGETS if t not in kind.lacking))
         for kind in KINDS.values()
     ]
-    keys: list[tuple[str, ...]] = [
-        (f"{key.name}={key.example}", key.meaning) for key in (*TRIGGER_KEYS, *OWN_KEYS)
+    shared: list[tuple[str, ...]] = [_describe(key) for key in TRIGGER_KEYS]
+    kinds_with: dict[tuple[str, str], list[str]] = {}
+    for kind in KINDS.values():
+        for key in kind.own_keys:
+            kinds_with.setdefault(_describe(key), []).append(kind.name)
+    own: list[tuple[str, ...]] = [
+        (example, ", ".join(names), meaning) for (example, meaning), names in kinds_with.items()
     ]
-    return [Table(("Kind", "What happens", "Own keys"), kinds), Table(("Key", "Meaning"), keys)]
+    return [
+        Table(("Kind", "What happens", "Where"), kinds),
+        Table(("Key", "Who and when"), shared),
+        Table(("Key", "Of", "Meaning"), own),
+    ]
+
+
+def _describe(key: Key) -> tuple[str, str]:
+    return f"{key.name}={key.example}", key.meaning + f". Default: {key.default}" * bool(
+        key.default
+    )
 
 
 def as_markdown(table: Table) -> str:

@@ -1,16 +1,19 @@
 """One fault, parsed from `KIND key=value ...` or from a mapping."""
 
+import itertools
 import shlex
 import signal
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from pgsim.errors import UsageError
 from pgsim.faults.catalogue import KINDS, Kind
-from pgsim.faults.values import Ranks, choices_for, shown
+from pgsim.faults.values import MAX_COUNT, Ranks, choices_for, shown
 
 FaultInput = str | Mapping[str, object]
+
+_COLLECTIVE_KEYS = {"op", "group", "seq"}
 
 
 @dataclass(frozen=True)
@@ -25,22 +28,45 @@ class Fault:
         return cast(Ranks, self.values.get("rank", "all"))
 
     @property
-    def at_collective(self) -> bool:
-        return self.kind.needs_collective or bool(self.values.keys() & {"op", "group", "seq"})
+    def trigger(self) -> str:
+        """The kind of moment at which it fires. csrc/core/fault.h lists them."""
+        keys = self.values.keys()
+        if self.values.get("in") == "gradient":
+            return "gradient"
+        if self.kind.trigger or keys & _COLLECTIVE_KEYS:
+            return self.kind.trigger or "collective"
+        if keys & {"call", "phase"}:
+            return "call" if "call" in keys else "phase"
+        timed = "after" in keys and self.kind.interrupts and not keys & {"step", "nth"}
+        return "timer" if timed else "boundary"
+
+    @property
+    def hosts(self) -> tuple[int, ...]:
+        """All that it names."""
+        return (*self.values.get("host", ()), *(self.value("between") or ()))
+
+    def value(self, name: str) -> Any:
+        """As given, or else the default, or else None."""
+        key = self.kind.keys.get(name)
+        default = key.parse(key.default) if key and key.default else None
+        return self.values.get(name, default)
 
     def on_rank(self, rank: int) -> "Fault":
         return Fault(self.kind, {**self.values, "rank": (rank,)}, self.spec)
 
-    def require_possible_on(self, device: str) -> None:
-        keys = [
-            f"{self.kind.name} with {key}" for key in self.values if self.kind.keys[key].npu_only
-        ]
-        if device != "npu" and (self.kind.npu_only or keys):
-            raise UsageError(
-                f"in the fault {shown(self.spec)}: only an npu can give "
-                f"{keys[0] if keys else self.kind.name}, but the device is {device}; "
-                "use --device npu"
-            )
+    def refuse(self, reason: str) -> NoReturn:
+        raise UsageError(f"in the fault {shown(self.spec)}: {reason}")
+
+    def require_possible_on(self, device: str, *, hardware: bool = False) -> None:
+        parts = [(self.kind.name, self.kind.lacking)]
+        for name, key in self.kind.keys.items():
+            if (value := self.value(name)) is not None:
+                reasons = key.lacking.get(str(value)) or key.lacking.get("*", {})
+                parts.append((f"{self.kind.name} with {name}={_format(value)}", reasons))
+        targets = [device, *["hardware", f"{device} hardware"] * hardware]
+        for (what, reasons), target in itertools.product(parts, targets):
+            if target in reasons:
+                self.refuse(f"{what} cannot be given on {target}: {reasons[target]}")
 
     def canonical(self) -> str:
         """A spec that parses to the same fault, and is the same for all ways to write it."""
@@ -51,21 +77,24 @@ class Fault:
         ]
         return " ".join([self.kind.name, *words])
 
-    def native_fields(
-        self, plan_index: int | None = None, random_pick: int | None = None
-    ) -> dict[str, object]:
-        """What `faultFrom` in csrc/torch/bindings.h reads."""
-        code = self.kind.keys.get("code")
+    def native_fields(self, salt: int, start_ns: int) -> dict[str, Any]:
+        """What csrc/torch/fault_fields.h reads. `after` counts from `start_ns`."""
+        fields = {name: self.value(name) for name in self.kind.keys}
+        after = fields["after"]
         return {
+            **fields,
             "kind": self.kind.name,
-            "plan_index": plan_index,
-            "ranks": [] if isinstance(self.ranks, str) else list(self.ranks),
-            "random_pick": random_pick if self.ranks == "random" else None,
-            "at_collective": self.at_collective,
-            **{key: self.values.get(key) for key in ("op", "group", "seq", "step", "nth")},
-            "seconds": self.values.get("for"),
-            "code": self.values.get("code", code and code.default),
-            "signal": int(signal.Signals["SIG" + self.values.get("signal", "KILL")]),
+            "trigger": self.trigger,
+            "salt": salt,
+            "ranks": [] if isinstance(self.ranks, str) else self.ranks,
+            "random_rank": self.ranks == "random",
+            # Any rank can be the one that brings another host down.
+            "hosts": None if self.kind.name == "host_down" else fields["host"],
+            "job_wide": self.kind.job_wide,
+            "not_before_ns": start_ns + int(after * 1e9) if isinstance(after, float) else None,
+            "p": float(fields["p"] or 1),
+            "times": MAX_COUNT if fields["times"] == "always" else fields["times"],
+            "signal": int(signal.Signals["SIG" + fields.get("signal", "KILL")]),
         }
 
 
@@ -74,12 +103,29 @@ def parse_fault(fault: FaultInput, *, needs_rank: bool = True) -> Fault:
         kind_name, pairs = _split_mapping(fault) if isinstance(fault, Mapping) else _split(fault)
         kind = _find_kind(kind_name)
         values = _parse_values(kind, pairs)
-        if needs_rank and "rank" not in values:
-            raise UsageError("rank is missing; add rank=1, rank=1,3, rank=random or rank=all")
+        if needs_rank and not kind.job_wide and not values.keys() & {"rank", "host"}:
+            raise UsageError(
+                "rank is missing; add rank=1, rank=1,3, rank=random, rank=all or host=1"
+            )
+        _require_keys_to_agree(kind, values)
     except UsageError as error:
         raise UsageError(f"in the fault {shown(fault)}: {error}") from None
     spec = fault.strip() if isinstance(fault, str) else Fault(kind, values, "").canonical()
     return Fault(kind, values, spec)
+
+
+def _require_keys_to_agree(kind: Kind, values: Mapping[str, object]) -> None:
+    if kind.name == "host_down" and "host" not in values:
+        raise UsageError("host is missing; add host=1 or host=0,2")
+    if kind.name == "device_error" and "for" in values and values.get("code") != "lost":
+        raise UsageError("for needs code=lost; any other device error ends with its process")
+    if values.get("in") == "gradient" and (
+        values.keys() & _COLLECTIVE_KEYS or values.get("phase", "backward") != "backward"
+    ):
+        raise UsageError(
+            "in=gradient acts in backward, not at a collective; leave out op, group, seq and "
+            "phase, or use in=input"
+        )
 
 
 def _split(spec: object) -> tuple[str, list[tuple[str, str]]]:
@@ -91,7 +137,9 @@ def _split(spec: object) -> tuple[str, list[tuple[str, str]]]:
         raise UsageError(str(error).lower()) from None
     for word in words:
         if "=" not in word.strip("=") and not (word.endswith("=") and len(word) > 1):
-            raise UsageError(f"{shown(word)} is not key=value; write it with no spaces, as step=3")
+            raise UsageError(
+                f"{shown(word)} is not key=value; write it as step=3, or as message='two words'"
+            )
     return kind, [word.partition("=")[::2] for word in words]
 
 
@@ -137,4 +185,4 @@ def _parse_values(kind: Kind, pairs: Iterable[tuple[str, str]]) -> dict[str, obj
 def _format(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.6f}".rstrip("0").rstrip(".") + "s"
-    return _as_text(value)
+    return str(value).lower() if isinstance(value, bool) else _as_text(value)

@@ -3,12 +3,15 @@
 Each takes text and raises ValueError with the valid choices, to follow the words "expected".
 """
 
+import contextlib
 import difflib
 import re
 from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
 from typing import Literal
 
 MAX_RANKS = 1024
+MAX_HOSTS = 64
 MAX_COUNT = 10**18
 MAX_SECONDS = 365 * 86400
 
@@ -83,12 +86,83 @@ def duration(text: str) -> float:
     return round(seconds, 6)
 
 
-def byte_size(text: str) -> int:
+def _bytes_in(text: str) -> int:
     match = re.fullmatch(rf"({_NUMBER}) *(?:([kmgt])(i?)b?|b)?", text.lower()[:100])
     if match:
         number, prefix, binary = match.groups()
         power = " kmgt".index(prefix or " ")
-        size = int(float(number) * (1024 if binary else 1000) ** power)
-        if 32 << 20 <= size <= 1 << 40:
-            return size
+        return int(float(number) * (1024 if binary else 1000) ** power)
+    return -1
+
+
+def byte_size(text: str) -> int:
+    if 32 << 20 <= (size := _bytes_in(text)) <= 1 << 40:
+        return size
     raise ValueError("a size from 32MiB to 1TiB, such as 8GiB")
+
+
+def buffer_size(text: str) -> int:
+    if 0 <= (size := _bytes_in(text)) <= 64 << 20:
+        return size
+    raise ValueError("a size from 0 to 64MiB, such as 1MiB")
+
+
+def hosts(text: str) -> tuple[int, ...]:
+    try:
+        host = whole_number(0, MAX_HOSTS - 1)
+        return tuple(sorted({host(part.strip()) for part in text.split(",")}))
+    except ValueError:
+        raise ValueError(f"a host from 0 to {MAX_HOSTS - 1}, or a list such as 0,2") from None
+
+
+def host_pair(text: str) -> tuple[int, ...]:
+    with contextlib.suppress(ValueError):
+        if len(pair := hosts(text)) == 2:
+            return pair
+    raise ValueError("two different hosts, such as 0,1")
+
+
+def function(text: str) -> str:
+    parts = text.split(":")
+    if len(parts) > 2 or not all(
+        word.isidentifier() or word == "<locals>" for part in parts for word in part.split(".")
+    ):
+        raise ValueError("a function, such as save_checkpoint or my.module:Trainer.save")
+    return text
+
+
+def fault_id(text: str) -> str:
+    if not re.fullmatch(r"[a-z_][a-z0-9_-]{0,63}", text.lower()):
+        raise ValueError("a word that starts with a letter, such as first")
+    return text.lower()
+
+
+def delay(text: str) -> float | str:
+    for parse in (duration, fault_id):
+        with contextlib.suppress(ValueError):
+            return parse(text)
+    raise ValueError("a duration above zero, such as 30s, or the id of another fault")
+
+
+def chance(text: str) -> Decimal:
+    if re.fullmatch(rf"{_NUMBER}(e-?[0-9]{{1,2}})?", text.lower()) and 0 < Decimal(text) <= 1:
+        return Decimal(text).normalize()
+    raise ValueError("a chance above 0 and up to 1, such as 0.01")
+
+
+def times(text: str) -> int | str:
+    try:
+        return "always" if text.lower() == "always" else whole_number(1)(text)
+    except ValueError as choices:
+        raise ValueError(f"{choices}, or always") from None
+
+
+def flag(text: str) -> bool:
+    words = {"yes": "true", "on": "true", "1": "true", "no": "false", "off": "false", "0": "false"}
+    return one_of(("true", "false"), words)(text) == "true"
+
+
+def message(text: str) -> str:
+    if not 0 < len(text) <= 400 or not text.replace("\n", "").isprintable():
+        raise ValueError("up to 400 printable characters, in quotes if they hold a space")
+    return text

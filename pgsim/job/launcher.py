@@ -1,8 +1,9 @@
-"""The launcher behind `pgsim run -n`: torchrun's behaviour on one host, with one import of torch.
+"""The launcher behind `pgsim run -n`: torchrun's behaviour, with one import of torch.
 
-python -u launcher.py WORLD_SIZE SCRIPT ARGS...
+python -u launcher.py WORLD_SIZE HOSTS SCRIPT ARGS...
 """
 
+import math
 import os
 import signal
 import socket
@@ -16,15 +17,16 @@ GRACE_SECONDS = 30
 ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
-def shared_environment(world_size: int, port: int) -> dict[str, str]:
+def shared_environment(world_size: int, hosts: int, port: int) -> dict[str, str]:
     defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
     if world_size > 1:
         defaults["OMP_NUM_THREADS"] = "1"
     return {
         **{name: os.environ.get(name, value) for name, value in defaults.items()},
-        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"), str(world_size)),
-        "GROUP_RANK": "0",
-        "GROUP_WORLD_SIZE": "1",
+        **dict.fromkeys(("WORLD_SIZE", "ROLE_WORLD_SIZE"), str(world_size)),
+        "LOCAL_WORLD_SIZE": str(math.ceil(world_size / hosts)),
+        "GROUP_WORLD_SIZE": str(hosts),
+        "PGSIM_LAUNCHER_SERVES_ALL_HOSTS": "1",
         "ROLE_NAME": "default",
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(port),
@@ -35,19 +37,31 @@ def shared_environment(world_size: int, port: int) -> dict[str, str]:
     }
 
 
-def become_rank(rank: int) -> None:
+def rank_environment(rank: int, world_size: int, hosts: int) -> dict[str, str]:
+    from pgsim.rank.placement import host_of
+
+    host = host_of(rank, world_size, hosts)
+    local = [other for other in range(world_size) if host_of(other, world_size, hosts) == host]
+    return {
+        **dict.fromkeys(("RANK", "ROLE_RANK"), str(rank)),
+        "LOCAL_RANK": str(local.index(rank)),
+        "LOCAL_WORLD_SIZE": str(len(local)),
+        "GROUP_RANK": str(host),
+    }
+
+
+def become_rank(environment: dict[str, str]) -> None:
     import torch
 
     from pgsim._boot.sitecustomize import announce_launch
-    from pgsim.rank.job import expect_launched_rank
-    from pgsim.rank.simulation import Simulation
+    from pgsim.rank.job import JobMember
 
     os.setsid()
-    os.environ.update(dict.fromkeys(("RANK", "LOCAL_RANK", "ROLE_RANK"), str(rank)))
+    os.environ.update(environment)
     os.environ.pop("PGSIM_LAUNCHED", None)
     announce_launch()
-    assert Simulation.current is not None
-    expect_launched_rank(Simulation.current.extension)
+    assert JobMember.current is not None
+    JobMember.current.expect_launched_rank()
     # Separate processes would have drawn separate seeds.
     torch.default_generator.seed()
     if "numpy.random" in sys.modules:
@@ -93,12 +107,12 @@ def supervise(ranks: set[int]) -> int:
 
 
 def main() -> None:
-    world_size, argv = int(sys.argv[1]), sys.argv[2:]
+    world_size, hosts, argv = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
     if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
         sys.path[0] = os.path.dirname(os.path.realpath(argv[0]))
     listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
     port = listener.getsockname()[1]
-    os.environ.update(shared_environment(world_size, port))
+    os.environ.update(shared_environment(world_size, hosts, port))
     # Blocked before any thread exists, so that all of them leave the signals to sigtimedwait.
     unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *ENDING_SIGNALS})
     import torch.distributed
@@ -107,7 +121,7 @@ def main() -> None:
     for rank in range(world_size):
         if (pid := os.fork()) == 0:
             listener.close()
-            become_rank(rank)
+            become_rank(rank_environment(rank, world_size, hosts))
             signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
             run_as_main(argv)
             return

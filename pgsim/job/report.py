@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Literal
 
 from pgsim.faults.plan import Plan
-from pgsim.faults.spec import Fault
 from pgsim.job.folder import RunFolder
-from pgsim.job.near_miss import explain_miss
+from pgsim.job.near_miss import explain_miss, ranks_named
 from pgsim.job.ranks import RankResult
 from pgsim.job.state import JobState
 
@@ -34,6 +33,7 @@ class FaultResult:
     spec: str
     fired: int
     firings: list[Firing]
+    """The first 100 on each rank."""
     misses: list[str]
     """How close it came on each rank that it names and did not fire on."""
 
@@ -78,16 +78,20 @@ def world_size_of(state: JobState) -> int | None:
 
 
 def fault_results(plan: Plan, state: JobState) -> list[FaultResult]:
-    return [_fault_result(fault, index, state) for index, fault in enumerate(plan.faults)]
+    return [_fault_result(plan, index, state) for index in range(len(plan.faults))]
 
 
 def errors_of(plan: Plan, faults: list[FaultResult], state: JobState) -> list[str]:
     errors = state.distinct("error", "message")
     world_size = max(state.distinct("rank", "world_size"), default=0)
+    if 0 < world_size < plan.hosts:
+        errors.append(f"hosts is {plan.hosts}, but the job had {world_size} ranks")
     for fault, result in zip(plan.faults, faults, strict=True):
         if not result.fired:
             closest = "; ".join(result.misses[:4])
             errors.append(f"the fault '{fault.spec}' never fired: {closest}")
+        elif fault.kind.name == "store_down" and not state.counters["store_servers"]:
+            errors.append(f"the fault '{fault.spec}' found no TCPStore in the job to stop")
         elif not isinstance(fault.ranks, str) and max(fault.ranks) >= world_size:
             errors.append(
                 f"the fault '{fault.spec}' names rank {max(fault.ranks)}, but the job had "
@@ -96,12 +100,16 @@ def errors_of(plan: Plan, faults: list[FaultResult], state: JobState) -> list[st
     return errors
 
 
-def _fault_result(fault: Fault, index: int, state: JobState) -> FaultResult:
+def _fault_result(plan: Plan, index: int, state: JobState) -> FaultResult:
+    fault = plan.faults[index]
     firings = [
         Firing(event["rank"], event["step"] or None, event["op"] or None, event["seq"] or None)
         for event in state.of_kind("fired", fault=index)
     ]
-    named = range(world_size_of(state) or 1) if isinstance(fault.ranks, str) else fault.ranks
-    missed = sorted(set(named) - {firing.rank for firing in firings})
-    misses = [explain_miss(fault, index, rank, state) for rank in missed]
-    return FaultResult(fault.spec, len(firings), firings, misses)
+    missed = sorted(set(ranks_named(plan, index, state)) - {firing.rank for firing in firings})
+    if fault.kind.job_wide:
+        missed = [] if firings else missed[:1]
+    misses = [explain_miss(plan, index, rank, state) for rank in missed]
+    if not firings and not misses:
+        misses = ["none of the ranks that it names was on its host"]
+    return FaultResult(fault.spec, state.counters[f"fired/{index}"], firings, misses)

@@ -1,5 +1,6 @@
 """Checks everything about a run that can be checked before it starts."""
 
+import json
 import os
 import shutil
 import sys
@@ -15,10 +16,21 @@ from pgsim.faults.spec import FaultInput
 from pgsim.job.environment import with_own_programs
 from pgsim.job.folder import require_usable
 from pgsim.job.report import OUTCOMES
+from pgsim.rank.vendor import Vendor
 
 PathLike = str | os.PathLike[str]
 
+MISMATCHES = ("hang", "corrupt")
+
 _LAUNCHER = Path(__file__).with_name("launcher.py")
+_SETTINGS = {
+    "PGSIM_DEVICES": "--devices",
+    "PGSIM_DEVICE_MEMORY": "--device-memory",
+    "PGSIM_MISMATCH": "--mismatch",
+    "PGSIM_SEND_BUFFER": "--send-buffer",
+}
+# A job that picks the best device must not find one that the plan is not about.
+_NO_DEVICES = {"CUDA_VISIBLE_DEVICES": "", "TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,9 @@ class Request:
     out: Path | None
     cwd: Path
     device: str
+    hardware: bool
+    simulates_devices: bool
+    """Also under `hardware`, if this run is part of another whose devices play its part."""
     device_settings: dict[str, str]
     environment: dict[str, str]
 
@@ -38,7 +53,8 @@ class Request:
     def launch_command(self) -> list[str]:
         if self.world_size is None:
             return self.command
-        return [sys.executable, "-u", str(_LAUNCHER), str(self.world_size), *self.command]
+        sizes = map(str, (self.world_size, self.plan.hosts))
+        return [sys.executable, "-u", str(_LAUNCHER), *sizes, *self.command]
 
 
 def make_request(
@@ -48,6 +64,10 @@ def make_request(
     plan: PathLike | None = None,
     world_size: int | str | None = None,
     device: str | None = None,
+    hardware: bool = False,
+    hosts: int | str | None = None,
+    mismatch: str | None = None,
+    send_buffer: int | str | None = None,
     devices: int | str | None = None,
     device_memory: int | str | None = None,
     seed: int | str | None = None,
@@ -56,15 +76,27 @@ def make_request(
     cwd: PathLike | None = None,
     env: Mapping[str, str] | None = None,
 ) -> Request:
-    checked_plan = make_plan(faults, None if plan is None else Path(plan), seed)
+    checked_plan = make_plan(faults, None if plan is None else Path(plan), seed, hosts)
     vendor = choose_vendor(device)
     settings = device_settings(vendor, devices, device_memory)
+    if mismatch is not None:
+        settings["PGSIM_MISMATCH"] = parse_option("mismatch", mismatch, values.one_of(MISMATCHES))
+    if send_buffer is not None:
+        size = parse_option("send buffer", send_buffer, values.buffer_size)
+        settings["PGSIM_SEND_BUFFER"] = str(size)
+    base = os.environ if env is None else env
+    hardware = hardware and vendor.device != "cpu"
     for fault in checked_plan.faults:
-        fault.require_possible_on(vendor.device)
+        fault.require_possible_on(vendor.device, hardware=hardware)
+    if hardware or vendor.device == "cpu":
+        _refuse_simulated_settings(settings, "hardware" if hardware else "the cpu")
+    if hardware:
+        _require_hardware(vendor, checked_plan, base)
     if expect is not None:
         expect = parse_option("expect", expect, values.one_of(OUTCOMES))
     if world_size is not None:
-        world_size = parse_option("-n", world_size, values.whole_number(1, vendor.max_devices))
+        most = min(vendor.max_devices * checked_plan.hosts, values.MAX_RANKS)
+        world_size = parse_option("-n", world_size, values.whole_number(1, most))
         checked_plan.require_ranks_below(world_size)
     if out is not None:
         if not os.fspath(out):
@@ -75,9 +107,8 @@ def make_request(
             f"the command is {values.shown(command)}; expected a list of words, as in "
             "`pgsim run -- torchrun --nproc-per-node 2 train.py` or `pgsim run -n 2 train.py`"
         )
-    base = os.environ if env is None else env
     # This process's own simulated devices say nothing about the job's.
-    inherited = {name: base[name] for name in base if not name.startswith("PGSIM_DEVICE")}
+    inherited = {name: base[name] for name in base if name not in _SETTINGS}
     request = Request(
         [str(word) for word in command],
         world_size,
@@ -86,11 +117,37 @@ def make_request(
         None if out is None else Path(out),
         Path(cwd or ".").absolute(),
         vendor.device,
+        hardware,
+        not hardware or _is_in_simulated_job(base),
         settings,
-        with_own_programs({**inherited, **settings}),
+        with_own_programs(
+            {**inherited, **settings, **(_NO_DEVICES if vendor.device == "cpu" else {})}
+        ),
     )
     _require_runnable(request)
     return request
+
+
+def _refuse_simulated_settings(settings: Mapping[str, str], target: str) -> None:
+    if given := ", ".join(_SETTINGS[name] for name in settings):
+        raise UsageError(f"{given} is for simulated devices, and this run is on {target}")
+
+
+def _is_in_simulated_job(environment: Mapping[str, str]) -> bool:
+    if "PGSIM_JOB" not in environment:
+        return False
+    job = json.loads(Path(environment["PGSIM_JOB"], "job.json").read_text())
+    return bool(job["simulates_devices"]) and job["device"] != "cpu"
+
+
+def _require_hardware(vendor: Vendor, plan: Plan, environment: Mapping[str, str]) -> None:
+    if plan.hosts > 1:
+        raise UsageError(f"hosts is {plan.hosts}; expected 1, as --hardware runs on this machine")
+    if not vendor.is_present and not _is_in_simulated_job(environment):
+        raise UsageError(
+            f"--hardware needs a real {vendor.device} device, and {vendor.device_files[0]} does "
+            "not exist; leave it out, or rehearse it with `pgsim run -- pgsim run --hardware ...`"
+        )
 
 
 def _require_runnable(request: Request) -> None:

@@ -3,15 +3,18 @@
 import contextlib
 import json
 import struct
+import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pgsim.faults.plan import Plan
 from pgsim.job.folder import RunFolder
 from pgsim.native.installation import Torch
 from pgsim.native.libraries import Libraries
+
+if TYPE_CHECKING:
+    from pgsim.job.request import Request
 
 _SLOT = struct.Struct("56sq")
 _COUNTER_SLOTS = 1 << 17
@@ -33,15 +36,16 @@ class JobState:
         return list(dict.fromkeys(event[field] for event in self.of_kind(kind, **fields)))
 
 
-def create_state(folder: RunFolder, plan: Plan, torch: Torch, libraries: Libraries) -> None:
+def create_state(folder: RunFolder, request: "Request", torch: Torch, libraries: Libraries) -> None:
     job = {
         "built_for": torch.identity,
         "libraries": [str(libraries.core_folder), str(libraries.torch_folder)],
         "dump_prefix": str(folder.dumps / "rank_"),
-        "faults": [
-            fault.native_fields(index, plan.random_pick(index))
-            for index, fault in enumerate(plan.faults)
-        ],
+        "device": request.device,
+        "hardware": request.hardware,
+        "simulates_devices": request.simulates_devices,
+        "hosts": request.plan.hosts,
+        "faults": request.plan.native_faults(time.monotonic_ns()),
     }
     (folder.job / "job.json").write_text(json.dumps(job, indent=2))
     (folder.job / "events.jsonl").touch()
@@ -52,7 +56,7 @@ def create_state(folder: RunFolder, plan: Plan, torch: Torch, libraries: Librari
 def collect_state(folder: RunFolder) -> JobState:
     """Call once every process has ended."""
     return JobState(
-        _take_counters(folder.job / "counters"), _read_events(folder.job / "events.jsonl")
+        _take_counters(folder.job / "counters"), read_events(folder.job / "events.jsonl")
     )
 
 
@@ -68,7 +72,7 @@ def _take_counters(path: Path) -> Counter[str]:
     return counters
 
 
-def _read_events(path: Path) -> list[Event]:
+def read_events(path: Path) -> list[Event]:
     events = []
     for line in path.read_bytes().split(b"\n"):
         # A full disk can cut a line short.

@@ -22,7 +22,9 @@ def _lines(run: Run) -> Iterator[str]:
         if fault.fired:
             yield from _describe_fault(fault)
     yield from _describe_ranks(run)
-    if not run.used_devices:
+    if run.options["device"] == "cpu":
+        yield "  the device was the cpu, so faults went into Gloo"
+    elif not run.used_devices and not run.options["hardware"]:
         yield "  no process used a simulated device"
     for name in run.unsimulated[:_MAX_LISTED]:
         yield f"  refused, as it is not simulated: {name}"

@@ -42,6 +42,10 @@ def run(
     plan: PathLike | None = None,
     world_size: int | None = None,
     device: str | None = None,
+    hardware: bool = False,
+    hosts: int | None = None,
+    mismatch: str | None = None,
+    send_buffer: int | str | None = None,
     devices: int | None = None,
     device_memory: int | str | None = None,
     seed: int | None = None,
@@ -63,6 +67,10 @@ def run(
         plan=plan,
         world_size=world_size,
         device=device,
+        hardware=hardware,
+        hosts=hosts,
+        mismatch=mismatch,
+        send_buffer=send_buffer,
         devices=devices,
         device_memory=device_memory,
         seed=seed,
@@ -80,9 +88,9 @@ def run(
 
 
 def supervise(request: Request, outlets: list[Outlet]) -> Run:
-    torch, libraries = find_torch(request.device), ensure_built()
+    torch, libraries = find_torch(request.device), ensure_built(request.device)
     with open_run_folder(request.out) as folder:
-        create_state(folder, request.plan, torch, libraries)
+        create_state(folder, request, torch, libraries)
         folder.write("plan.json", request.plan.to_json())
         environment = job_environment(request.environment, folder, libraries)
         started = time.monotonic()
@@ -151,7 +159,11 @@ def _conclude(request: Request, folder: RunFolder, torch: Torch, ending: _Ending
         cwd=str(request.cwd),
         options={
             "device": request.device,
+            "hardware": request.hardware,
             "world_size": request.world_size,
+            "hosts": plan.hosts,
+            "mismatch": request.device_settings.get("PGSIM_MISMATCH"),
+            "send_buffer": _as_number(request.device_settings.get("PGSIM_SEND_BUFFER")),
             "devices": _as_number(request.device_settings.get("PGSIM_DEVICES")),
             "device_memory": _as_number(request.device_settings.get("PGSIM_DEVICE_MEMORY")),
             "clock": "real",

@@ -51,12 +51,11 @@ def locate(torch: Torch, compiler: toolchain.Compiler) -> Libraries:
 
 
 def is_built(libraries: Libraries) -> bool:
-    parts = (*libraries.stand_ins, libraries.operators, libraries.extension)
-    return all(part.exists() for part in (libraries.core, libraries.preload, *parts))
+    return all(part.exists() for part in libraries.all)
 
 
-def ensure_built() -> Libraries:
-    torch, compiler = find_torch(), toolchain.find_compiler()
+def ensure_built(device: str | None = None) -> Libraries:
+    torch, compiler = find_torch(device), toolchain.find_compiler()
     libraries = locate(torch, compiler)
     if is_built(libraries):
         return libraries

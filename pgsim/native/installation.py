@@ -14,7 +14,7 @@ from pathlib import Path
 
 from pgsim.errors import PgsimError
 
-TESTED_TORCH = {"cuda": "2.14.1", "npu": "2.13.0"}
+TESTED_TORCH = {"cuda": "2.14.1", "npu": "2.13.0", "cpu": "2.13.0"}
 CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
 
 
@@ -35,11 +35,12 @@ class Torch:
 
     @property
     def device(self) -> str:
-        return "cuda" if self.npu_folder is None else "npu"
+        return "npu" if self.npu_folder else "cuda" if self.cuda else "cpu"
 
     @property
     def is_tested(self) -> bool:
-        return self.version.split(".")[:2] == TESTED_TORCH[self.device].split(".")[:2]
+        tested = TESTED_TORCH.values() if self.device == "cpu" else [TESTED_TORCH[self.device]]
+        return self.version.split(".")[:2] in [version.split(".")[:2] for version in tested]
 
     @property
     def identity(self) -> list[str | None]:
@@ -47,8 +48,16 @@ class Torch:
         return [self.version, self.git_version, self.npu_version, sysconfig.get_config_var("SOABI")]
 
 
+def default_device() -> str:
+    """The one that the installed wheels support."""
+    folder = _package_folder("torch")
+    if _package_folder("torch_npu"):
+        return "npu"
+    return "cpu" if folder and not _version_facts(folder).get("cuda") else "cuda"
+
+
 def find_torch(device: str | None = None) -> Torch:
-    """`device` is by default the one that the installed wheels support."""
+    device = device or default_device()
     folder, npu_folder = _package_folder("torch"), _package_folder("torch_npu")
     if device == "npu" and npu_folder is None:
         fix = f"{_get_cpu_torch()} && {pip_install('torch-npu==' + TESTED_TORCH['npu'])}"
@@ -60,6 +69,9 @@ def find_torch(device: str | None = None) -> Torch:
         )
     if folder is None:
         raise PgsimError(f"torch is not installed. Fix: {_get_cuda_torch()}")
+    if device == "cpu":
+        facts = _version_facts(folder)
+        return Torch(folder, facts["__version__"], facts.get("git_version", ""), cuda="")
     return read_torch(folder, npu_folder)
 
 
@@ -100,8 +112,8 @@ def _get_cpu_torch(version: str = TESTED_TORCH["npu"]) -> str:
 
 def find_vendor_headers(torch: Torch) -> dict[str, Path]:
     """The folder of each wheel's headers, by the name that CMake knows it by."""
-    if torch.npu_folder is not None:
-        return {"torch_npu": torch.npu_folder}
+    if torch.device != "cuda":
+        return {"torch_npu": torch.npu_folder} if torch.npu_folder else {}
     major = torch.cuda.partition(".")[0]
     if int(major) < 13:
         raise PgsimError(

@@ -7,6 +7,7 @@ _CANN = ("ascendcl", "hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_c
 _STAND_INS = {
     "cuda": ["libcuda.so.1", "libnvidia-ml.so.1"],
     "npu": [f"lib{name}.so" for name in _CANN],
+    "cpu": [],
 }
 
 
@@ -33,6 +34,11 @@ class Libraries:
     @property
     def operators(self) -> Path:
         return self.torch_folder / "libpgsim_operators.so"
+
+    @property
+    def all(self) -> list[Path]:
+        simulator = [*self.stand_ins, self.operators] if self.stand_ins else []
+        return [self.core, self.preload, self.extension, *simulator]
 
     @property
     def extension(self) -> Path:

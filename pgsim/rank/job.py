@@ -7,18 +7,20 @@ import sys
 from pathlib import Path
 
 from pgsim.errors import PgsimError
-from pgsim.native.extension import Extension
 from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
+from pgsim.rank.placement import Placement
 from pgsim.rank.simulation import Simulation
 
 
 class JobMember:
     """Made just before torch is imported."""
 
+    current: "JobMember | None" = None
+
     def __init__(self) -> None:
         self._job = json.loads(Path(os.environ["PGSIM_JOB"], "job.json").read_text())
-        torch = find_torch()
+        torch = find_torch(self._job["device"])
         if torch.identity != self._job["built_for"]:
             version, *_, python = self._job["built_for"]
             raise PgsimError(
@@ -26,24 +28,44 @@ class JobMember:
                 f"pgsim has torch {version} on {python}. Fix: install pgsim in the job's "
                 "environment, and run that one"
             )
-        self._simulation = Simulation(Libraries(torch.device, *map(Path, self._job["libraries"])))
+        self._simulation = Simulation(
+            Libraries(torch.device, *map(Path, self._job["libraries"])),
+            simulates_devices=self._job["simulates_devices"],
+            hardware=self._job["hardware"],
+        )
 
     def after_torch_import(self) -> None:
-        from pgsim.rank.steps import count_steps
+        from pgsim.rank import hardware, moments, phases
 
         self._simulation.complete()
-        extension = self._simulation.extension
-        for fault in self._job["faults"]:
+        extension, faults = self._simulation.extension, self._job["faults"]
+        self._placement = Placement(extension, self._job["hosts"], faults)
+        if self._simulation.hardware:
+            hardware.use_subclass_for_every_group(self._simulation)
+        for fault in faults:
             extension.arm(fault, None)
-            if fault["step"] or not fault["at_collective"]:
-                count_steps(extension)
-        expect_launched_rank(extension)
-        self._follow_default_group(extension)
+            moments.follow(extension, fault, in_plan=True)
+        if faults or self._job["hosts"] > 1:
+            # A communicator can be made, and a fault be due, before the default group exists.
+            phases.follow_init(extension).on_entry = self._placement.take_rank
+        if self._job["device"] == "cpu" and any(f["kind"] == "init_error" for f in faults):
+            phases.follow_gloo_connections(extension)
+        self._follow_default_group()
+        JobMember.current = self
+        self.expect_launched_rank()
 
-    def _follow_default_group(self, extension: Extension) -> None:
+    def expect_launched_rank(self) -> None:
+        """Lets faults find a rank that steps or communicates before it has a default group."""
+        rank, _, pid = os.environ.get("PGSIM_LAUNCHED", "").partition("@")
+        size = os.environ.get("WORLD_SIZE", "")
+        if pid == str(os.getpid()) and size.isdecimal() and int(rank) < int(size) < 2**31:
+            self._placement.expect_rank(int(rank), int(size))
+
+    def _follow_default_group(self) -> None:
         """torch calls this function when the default group is made, destroyed or aborted."""
         from torch.distributed import ProcessGroup, distributed_c10d
 
+        extension = self._simulation.extension
         variables = self._simulation.vendor.dump_file_variables
         update = distributed_c10d._update_default_pg
 
@@ -56,14 +78,7 @@ class JobMember:
             # Set this late so that the script has had its say.
             if not any(name in os.environ for name in variables):
                 extension.set_environment(variables[0], self._job["dump_prefix"])
-            extension.join(pg.rank(), pg.size())
+            self._placement.take_rank(pg.rank(), pg.size())
+            extension.reach("boundary")
 
         distributed_c10d._update_default_pg = update_and_tell
-
-
-def expect_launched_rank(extension: Extension) -> None:
-    """Lets faults find a rank that steps or communicates before it has a default group."""
-    rank, _, pid = os.environ.get("PGSIM_LAUNCHED", "").partition("@")
-    world_size = os.environ.get("WORLD_SIZE", "")
-    if pid == str(os.getpid()) and world_size.isdecimal() and int(rank) < int(world_size) < 2**31:
-        extension.expect_rank(int(rank), int(world_size))

@@ -18,10 +18,12 @@ class Simulation:
     current: "Simulation | None" = None
     extension: Extension
 
-    def __init__(self, libraries: Libraries, *, simulates_devices: bool = True) -> None:
+    def __init__(self, libraries: Libraries, *, simulates_devices: bool, hardware: bool) -> None:
+        """With both, the simulated devices play the hardware's part."""
         self.libraries = libraries
         self.vendor: Vendor = vendor_of(libraries.device)
-        self.simulates_devices = simulates_devices
+        self.simulates_devices = simulates_devices and bool(libraries.stand_ins)
+        self.hardware = hardware and bool(libraries.stand_ins)
         self.torch_came_first = "torch._C" in sys.modules
         self._is_hands_on: weakref.WeakKeyDictionary[SimulatedBackend, bool]
         self._is_hands_on = weakref.WeakKeyDictionary()
@@ -32,6 +34,7 @@ class Simulation:
 
     def complete(self) -> None:
         from pgsim.backend import register_backend
+        from pgsim.rank.effects import install_effects
 
         for module in self.vendor.modules:
             importlib.import_module(module)
@@ -39,7 +42,8 @@ class Simulation:
         if self.simulates_devices:
             ctypes.CDLL(str(self.libraries.operators))
             importlib.import_module(f"pgsim.rank.{self.vendor.device}").install(self)
-        self.extension.install_triggers(self._live_backends)
+        self.extension.install_triggers(self._live_backends, self.hardware)
+        install_effects(self)
         atexit.register(self._release_for_exit)
         Simulation.current = self
         register_backend(self.vendor)
@@ -77,6 +81,10 @@ class Simulation:
         )
         self._is_hands_on[backend] = hands_on
         return backend
+
+    @property
+    def hands_on_backends(self) -> list[SimulatedBackend]:
+        return [backend for backend, hands_on in list(self._is_hands_on.items()) if hands_on]
 
     def _release_for_exit(self) -> None:
         """torch destroys no backend at exit, and then waits for the device, which ours may hold."""

@@ -29,10 +29,10 @@ class StepCounter:
 
     def _await_forward(self, *_: object) -> None:
         if self._forward_hook is None:
-            self._forward_hook = register_module_forward_pre_hook(self._on_forward)
+            self._forward_hook = register_module_forward_pre_hook(self.on_forward)
 
-    def _on_forward(self, *_: object) -> None:
-        if torch.compiler.is_compiling() or not _is_outermost_forward():
+    def on_forward(self, *_: object) -> None:
+        if not is_outermost_forward():
             return
         hook, self._forward_hook = self._forward_hook, None
         if hook is not None:
@@ -40,9 +40,9 @@ class StepCounter:
             self._extension.start_step()
 
 
-def _is_outermost_forward() -> bool:
+def is_outermost_forward() -> bool:
     # Activation checkpointing calls modules again during backward, where an optimizer may step too.
-    if torch._C._current_graph_task_id() != -1:
+    if torch.compiler.is_compiling() or torch._C._current_graph_task_id() != -1:
         return False
     calls, frame = 0, inspect.currentframe()
     while frame is not None:

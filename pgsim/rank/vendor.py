@@ -1,6 +1,7 @@
 """What differs between the vendors, as far as Python sees it."""
 
 import importlib
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +15,13 @@ class Vendor:
     """The module and the name of the stock process group."""
     group_name_option: str
     dump_file_variables: tuple[str, ...]
-    device_file: str
-    """It exists on a machine that has the real thing."""
+    device_files: tuple[str, ...]
+    """One of them exists on a machine that has the real thing."""
     max_devices: int
+
+    @property
+    def is_present(self) -> bool:
+        return any(map(os.path.exists, self.device_files))
 
     def group_options(self, given: Any = None) -> Any:
         module, name = self.group_class
@@ -32,7 +37,7 @@ VENDORS = (
         group_class=("torch.distributed", "ProcessGroupNCCL"),
         group_name_option="group_name",
         dump_file_variables=("TORCH_FR_DUMP_TEMP_FILE", "TORCH_NCCL_DEBUG_INFO_TEMP_FILE"),
-        device_file="/dev/nvidiactl",
+        device_files=("/dev/nvidiactl", "/dev/dxg"),
         max_devices=127,  # torch numbers devices with a signed byte.
     ),
     Vendor(
@@ -42,8 +47,18 @@ VENDORS = (
         group_class=("torch_npu._C._distributed_c10d", "ProcessGroupHCCL"),
         group_name_option="group_id",
         dump_file_variables=("TORCH_HCCL_DEBUG_INFO_TEMP_FILE",),
-        device_file="/dev/davinci_manager",
+        device_files=("/dev/davinci_manager",),
         max_devices=32,
+    ),
+    Vendor(
+        device="cpu",
+        backend="gloo",
+        modules=("torch",),
+        group_class=("torch.distributed", "ProcessGroupGloo"),
+        group_name_option="group_name",
+        dump_file_variables=("TORCH_FR_DUMP_TEMP_FILE",),
+        device_files=("/dev",),
+        max_devices=1024,
     ),
 )
 

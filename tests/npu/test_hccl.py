@@ -1,4 +1,4 @@
-"""HCCL's own failures and clocks, and torch_npu's records."""
+"""HCCL's own failures and clocks, and torch_npu's records. test_incidents.py has more."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 from conftest import weights
 
 START = """
-import os, time, torch, torch.distributed as dist, torch_npu
+import os, torch, torch.distributed as dist, torch_npu
 rank = int(os.environ["RANK"])
 torch.npu.set_device(rank)
 dist.init_process_group("hccl")
@@ -36,36 +36,9 @@ def test_a_hang_that_heals_changes_no_weight(train, clean_weights, queue):
     assert (run.exit_code, weights(run)) == (0, clean_weights), run.output
 
 
-@pytest.mark.parametrize(("limit", "passes"), [("3", False), ("900", True)])
-def test_a_late_first_collective_meets_the_connect_timeout(run_job, script, limit, passes):
-    source = """
-dist.group.WORLD._get_backend(x.device).get_hccl_comm(rank)
-time.sleep(6 * rank)
-dist.all_reduce(x)
-x.cpu()
-"""
-    run = run_job(script(START + source), world_size=2, env={"HCCL_CONNECT_TIMEOUT": limit})
-    failed = re.search(r"HcclAllreduce[\s\S]*EI0006", run.output)
-    assert (run.exit_code == 0, not failed) == (passes, passes), run.output
-
-
 def test_arguments_that_differ_at_link_set_up(run_job, script):
     run = run_job(script(START + "dist.all_reduce(x[: 4 + rank].clone())\nx.cpu()"), world_size=2)
     assert re.search(r"EI0005.*count, local [45], remote [45]", run.output), run.output
-
-
-@pytest.mark.parametrize(("busy", "outcome"), [("10m", "failed"), ("1ms", "completed")])
-def test_a_restart_fails_while_the_device_is_busy(run_job, train_script, busy, outcome):
-    torchrun = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 --max-restarts 1"
-    run = run_job(
-        *torchrun.split(),
-        train_script,
-        faults=[f"kill rank=1 step=2 for={busy}"],
-        env={"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"},
-    )
-    assert (run.outcome, run.attempts) == (outcome, 2), run.output
-    refused = re.search("EJ0001.*Failed to initialize the HCCP process", run.output)
-    assert bool(refused) == (outcome == "failed")
 
 
 def test_nslb_records_the_first_collectives_and_then_the_end(run_job, script, tmp_path):

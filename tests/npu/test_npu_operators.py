@@ -1,6 +1,10 @@
 """The rules that operators keep on a simulated NPU."""
 
+import threading
+
 import pytest
+
+import pgsim
 
 
 def test_devices_do_not_mix(torch):
@@ -28,9 +32,7 @@ def test_pinned_copies_and_casts_keep_their_values(torch):
     assert pinned.to("npu", torch.bfloat16, non_blocking=True).t().long().tolist() == [0, 1, 2, 3]
 
 
-def test_the_host_runs_ahead_of_a_hung_collective(torch):
-    import pgsim
-
+def test_the_host_runs_ahead_of_a_hung_collective_until_it_copies(torch):
     group = pgsim.SimulatedProcessGroup("hccl")
     x = torch.ones(2, device="npu")
     group.inject("hang")
@@ -38,5 +40,10 @@ def test_the_host_runs_ahead_of_a_hung_collective(torch):
     for _ in range(20):
         x = x + 1
     assert not torch.npu.current_stream().query()
+    copy = threading.Thread(target=torch.ones(2).npu)
+    copy.start()
+    copy.join(0.3)
+    assert copy.is_alive()
     group.abort()
+    copy.join()
     assert x.tolist() == [21, 21]

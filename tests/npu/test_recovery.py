@@ -22,7 +22,7 @@ def undisturbed(tmp_path_factory):
         ("uce", "UCE ERROR", True, ["--resume"], "0"),
         ("uce op=all_reduce nth=2", "UCE ERROR", True, [], "2"),
         ("device_error code=ecc", "HBM MULTI BIT ECC ERROR", True, [], "1"),
-        ("device_error code=link", "HCCS LINK ERROR", False, ["--resume"], "1"),
+        ("device_error code=link", "HCCS LINK ERROR", False, [], "0"),
         ("device_error code=retry_failed", "HCCL OP RETRY FAILED", False, [], "1"),
     ],
 )

@@ -1,0 +1,77 @@
+#include "core/network.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+#include <sstream>
+
+namespace pgsim {
+namespace {
+
+std::atomic<int> hostOfProcess{0};
+
+std::string nameOfLink(std::pair<int, int> ends) {
+  return "link/" + std::to_string(ends.first) + "/" + std::to_string(ends.second);
+}
+
+// Zero if the process has ended, even if nobody has reaped it.
+uint64_t startTimeOf(int pid) {
+  std::string line;
+  std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), line, '\0');
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  constexpr int kFieldsBetweenStateAndStart = 18;
+  std::string state, skipped;
+  fields >> state;
+  for (int i = 0; i < kFieldsBetweenStateAndStart; ++i) {
+    fields >> skipped;
+  }
+  uint64_t startTime = 0;
+  return fields >> startTime && state != "Z" && state != "X" ? startTime + 1 : 0;
+}
+
+}  // namespace
+
+int thisHost() { return hostOfProcess; }
+
+void setThisHost(int host) { hostOfProcess = host; }
+
+Link::Link(Job& job, int oneHost, int otherHost)
+    : ends_(std::minmax(oneHost, otherHost)),
+      outage_(job, nameOfLink(ends_)),
+      cutAt_(job.counter("cut_at/" + nameOfLink(ends_))),
+      detect_(job.counter("detect/" + nameOfLink(ends_))) {}
+
+void Link::cut(Timeout duration, Duration detect) {
+  if (!isCut()) {
+    cutAt_ = Outage::ticksOf(Clock::now());
+  }
+  detect_ = detect.count();
+  outage_.start(duration);
+}
+
+bool Link::hasFailedFor(TimePoint start) const {
+  return isCut() &&
+         Outage::ticksOf(Clock::now()) >= std::max(Outage::ticksOf(start), cutAt_.load()) + detect_;
+}
+
+std::string Link::describe() const {
+  return "the link between hosts " + std::to_string(ends_.first) + " and " +
+         std::to_string(ends_.second) + " was cut by pgsim";
+}
+
+std::vector<Link> linksAmong(Job& job, const std::set<int>& hosts) {
+  std::vector<Link> links;
+  for (auto one = hosts.begin(); one != hosts.end(); ++one) {
+    for (auto other = std::next(one); other != hosts.end(); ++other) {
+      links.emplace_back(job, *one, *other);
+    }
+  }
+  return links;
+}
+
+ProcessId ProcessId::self() { return {getpid(), startTimeOf(getpid())}; }
+
+bool ProcessId::isAlive() const { return startTimeOf(pid) == startTime; }
+
+}  // namespace pgsim

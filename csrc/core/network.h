@@ -1,0 +1,44 @@
+// The job's hosts, the links between them, and what a rank can tell of a peer.
+#pragma once
+
+#include <vector>
+
+#include "core/outage.h"
+
+namespace pgsim {
+
+// The host that this process is on.
+int thisHost();
+void setThisHost(int host);
+
+class Link {
+ public:
+  Link(Job& job, int oneHost, int otherHost);
+
+  void cut(Timeout duration, Duration detect);
+  bool isCut() const { return outage_.lasts(); }
+  bool endsAt(int host) const { return host == ends_.first || host == ends_.second; }
+  bool joins(int one, int other) const { return one != other && endsAt(one) && endsAt(other); }
+  // Whether an end that has needed it since `start` has run out of retries.
+  bool hasFailedFor(TimePoint start) const;
+  std::string describe() const;
+
+ private:
+  std::pair<int, int> ends_;
+  Outage outage_;
+  Job::Counter& cutAt_;
+  Job::Counter& detect_;
+};
+
+std::vector<Link> linksAmong(Job& job, const std::set<int>& hosts);
+
+// Ids are reused, so the start time is part of it.
+struct ProcessId {
+  int32_t pid;
+  uint64_t startTime;
+
+  static ProcessId self();
+  bool isAlive() const;
+};
+
+}  // namespace pgsim

@@ -1,0 +1,158 @@
+#include "torch/gloo.h"
+
+#include <thread>
+
+#include "core/network.h"
+#include "core/stream.h"
+#include "torch/deferred_work.h"
+
+namespace pgsim {
+namespace {
+
+constexpr auto kLinkPollInterval = std::chrono::milliseconds(100);
+
+struct GlooState {
+  std::atomic<bool> hasSwitches{false};
+  std::mutex mutex;  // Guards the rest.
+  std::map<const c10d::Backend*, GlooSwitches*> switches;
+  // Gloo pairs calls up by their order, so those behind a held one wait with it.
+  std::map<const c10d::Backend*, Stream> heldCalls;
+  int hosts = 1;
+  int worldSize = 1;
+};
+
+GlooState& glooState() {
+  static auto& state = *new GlooState;
+  return state;
+}
+
+std::vector<Link> cutLinksOf(const CollectiveCall& call, c10d::Backend& backend) {
+  const GlooState& state = glooState();
+  if (state.hosts == 1) {
+    return {};
+  }
+  const std::vector<uint64_t> globalRanks = backend.getBackendOptions()->global_ranks_in_group;
+  std::set<int> hosts;
+  for (int rank = 0; rank < backend.getSize(); ++rank) {
+    if (rank == backend.getRank() || call.peer().value_or(rank) == rank) {
+      const int global = globalRanks.empty() ? rank : static_cast<int>(globalRanks.at(rank));
+      hosts.insert(global * state.hosts / state.worldSize);
+    }
+  }
+  std::vector<Link> cut;
+  for (const Link& link : linksAmong(Job::instance(), hosts)) {
+    if (link.isCut()) {
+      cut.push_back(link);
+    }
+  }
+  return cut;
+}
+
+void awaitLinks(const std::vector<Link>& links) {
+  const TimePoint start = Clock::now();
+  for (const Link& link : links) {
+    for (; link.isCut(); Clock::sleepFor(kLinkPollInterval)) {
+      TORCH_CHECK_WITH(DistNetworkError, !link.endsAt(thisHost()) || !link.hasFailedFor(start),
+                       "Connection timed out: ", link.describe());
+    }
+  }
+}
+
+// As on a device: the first effect that holds for ever ends the call.
+void hold(const std::vector<CollectiveEffect>& effects) {
+  for (const CollectiveEffect& effect : effects) {
+    TORCH_CHECK_WITH(DistBackendError, effect.error == CommError::None, effect.message);
+    Latch().wait(effect.holdFor);
+  }
+}
+
+void corruptSide(const std::vector<CollectiveEffect>& effects, Corruption::In side,
+                 const at::Tensor& tensor) {
+  for (const CollectiveEffect& effect : effects) {
+    if (effect.corruption && effect.corruption->in == side) {
+      corruptTensor(tensor, *effect.corruption);
+    }
+  }
+}
+
+void followOnceOpen(c10::intrusive_ptr<DeferredWork> work, c10::intrusive_ptr<c10d::Work> real,
+                    std::shared_ptr<Latch> latch) {
+  std::thread([=] {
+    latch->wait();
+    work->follow(real);
+  }).detach();
+}
+
+}  // namespace
+
+GlooSwitches::GlooSwitches(c10::intrusive_ptr<c10d::Backend> group)
+    : Switches(*group, "Gloo"), group_(std::move(group)) {
+  const std::lock_guard lock(glooState().mutex);
+  glooState().switches[group_.get()] = this;
+  glooState().hasSwitches = true;
+}
+
+GlooSwitches::~GlooSwitches() {
+  releaseGroup();
+  const std::lock_guard lock(glooState().mutex);
+  glooState().switches.erase(group_.get());
+}
+
+bool GlooSwitches::anyExist() { return glooState().hasSwitches; }
+
+SimulatedFailure GlooSwitches::failureOf(const c10d::Backend& group) {
+  const std::lock_guard lock(glooState().mutex);
+  const auto found = glooState().switches.find(&group);
+  return found == glooState().switches.end() ? SimulatedFailure{} : found->second->currentFailure();
+}
+
+void routeGlooOverHosts(int hosts, int worldSize) {
+  const std::lock_guard lock(glooState().mutex);
+  glooState().hosts = hosts;
+  glooState().worldSize = worldSize;
+}
+
+void runOnGloo(CollectiveCall& call, c10d::Backend& backend, const std::vector<Fault>& faults) {
+  const std::vector<CollectiveEffect> effects = effectsOnDevice(faults);
+  const SimulatedFailure failure = GlooSwitches::failureOf(backend);
+  std::unique_lock lock(glooState().mutex);
+  const std::vector<Link> cutLinks = cutLinksOf(call, backend);
+  auto& heldCalls = glooState().heldCalls;
+  std::erase_if(heldCalls, [](const auto& held) { return held.second.idle(); });
+  if (effects.empty() && !failure && cutLinks.empty() && !heldCalls.contains(&backend)) {
+    lock.unlock();
+    return call.run();
+  }
+
+  const auto work = c10::make_intrusive<DeferredWork>(
+      call.results(),
+      failure.timeoutEnds ? Timeout(backend.getBackendOptions()->timeout) : std::nullopt);
+  Stream& queue = heldCalls.try_emplace(&backend, std::make_shared<DeviceHealth>()).first->second;
+  queue.launch([=, issue = call.deferred(), input = call.tensorFor(Corruption::In::Input),
+                output = call.tensorFor(Corruption::In::Output)] {
+    try {
+      hold(effects);
+      awaitLinks(cutLinks);
+      corruptSide(effects, Corruption::In::Input, input);
+      auto real = issue();
+      if (std::ranges::any_of(effects, [](const CollectiveEffect& effect) {
+            return effect.corruption && effect.corruption->in == Corruption::In::Output;
+          })) {
+        std::exchange(real, {})->wait();
+        corruptSide(effects, Corruption::In::Output, output);
+      }
+      if (failure.error) {
+        work->fail(failure.error);
+      } else if (failure.timeoutEnds) {
+        followOnceOpen(work, real, failure.timeoutEnds);
+      } else {
+        work->follow(real);
+      }
+    } catch (const std::exception&) {
+      work->fail(std::current_exception());
+    }
+  });
+  call.returnInstead(work);
+}
+
+}  // namespace pgsim

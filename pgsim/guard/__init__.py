@@ -1,0 +1,1 @@
+"""The parts of `pgsim.timeout`. None needs torch or the simulator."""

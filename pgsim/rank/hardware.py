@@ -1,0 +1,40 @@
+"""Under `--hardware`, the job's own "nccl" or "hccl" groups are pgsim's subclass."""
+
+import contextlib
+import importlib
+from typing import Any
+
+from pgsim.rank.simulation import Simulation
+from pgsim.rank.wrapping import around
+
+
+def use_subclass_for_every_group(simulation: Simulation) -> None:
+    module_name, name = simulation.vendor.group_class
+    if simulation.vendor.device == "cuda":
+        module_name = "torch.distributed.distributed_c10d"
+    module = importlib.import_module(module_name)
+    stock = getattr(module, name)
+
+    class StandsForStock(type):
+        """torch also uses the name for its options, and to recognise the groups it has split."""
+
+        def __call__(cls, store: object, rank: int, size: int, options: object = None) -> Any:
+            options = simulation.vendor.group_options(options)
+            return simulation.make_backend(store, rank, size, options, hands_on=False)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, stock)
+
+        def __getattr__(cls, attribute: str) -> Any:
+            return getattr(stock, attribute)
+
+    setattr(module, name, StandsForStock(name, (), {}))
+
+    def releasing_holds(*_: object, **__: object) -> contextlib.AbstractContextManager[None]:
+        simulation.extension.release_holds()
+        return contextlib.nullcontext()
+
+    if simulation.vendor.device == "npu":
+        around(importlib.import_module("torch_npu._C"), "_npu_stopDevice", releasing_holds)
+        for method in ("abort", "abort_hccl_comm"):
+            around(stock, method, releasing_holds)

@@ -1,0 +1,93 @@
+"""Which host a rank's process is on, which attempt it is, and the death of a host."""
+
+import contextlib
+import os
+import signal
+from pathlib import Path
+from typing import Any
+
+from pgsim._boot.sitecustomize import log_event
+from pgsim.native.extension import Extension, Fields
+
+
+def host_of(rank: int, world_size: int, hosts: int) -> int:
+    return rank * hosts // world_size
+
+
+def _events() -> list[dict[str, Any]]:
+    from pgsim.job.state import read_events
+
+    return read_events(Path(os.environ["PGSIM_JOB"], "events.jsonl"))
+
+
+class Placement:
+    def __init__(self, extension: Extension, hosts: int, faults: list[Fields]) -> None:
+        self._extension = extension
+        self._hosts = hosts
+        self._counts_attempts = any(fault["attempt"] for fault in faults)
+        self._cuts_links = any(fault["kind"] == "link_down" for fault in faults)
+        self._placed_pid = 0
+
+    def expect_rank(self, rank: int, world_size: int) -> None:
+        self._extension.expect_rank(rank, world_size)
+        self._place(rank, world_size)
+
+    def take_rank(self, rank: int, world_size: int) -> None:
+        self._extension.take_rank(rank, world_size)
+        # A later group may renumber the process, but cannot move it.
+        if self._placed_pid != os.getpid():
+            self._placed_pid = os.getpid()
+            self._place(rank, world_size)
+
+    def _place(self, rank: int, world_size: int) -> None:
+        host, launcher = self._choose_host(rank, world_size)
+        log_event(event="placed", rank=rank, host=host, launcher=launcher)
+        self._extension.place(host, self._attempt())
+        if self._cuts_links:
+            self._extension.route_gloo_over_hosts(self._hosts, world_size)
+        if self._extension.outage_lasts(f"host/{host}"):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    def _choose_host(self, rank: int, world_size: int) -> tuple[int, int | None]:
+        """Also returns the launcher, if it is on that host and no other."""
+        host, parent = host_of(rank, world_size, self._hosts), os.getppid()
+        local_size = os.environ.get("LOCAL_WORLD_SIZE", "")
+        if not local_size.isdecimal() or "PGSIM_LAUNCHER_SERVES_ALL_HOSTS" in os.environ:
+            return host, None
+        # An elastic restart may renumber a launcher's ranks, but they stay on its host.
+        for event in _events() if self._hosts > 1 else []:
+            if event["event"] == "placed" and event["launcher"] == parent:
+                return event["host"], parent
+        return host, parent if int(local_size) * self._hosts <= world_size else None
+
+    def _attempt(self) -> int:
+        if not self._counts_attempts:
+            return 1
+        from collections import Counter
+
+        from pgsim.job.ranks import rank_results
+        from pgsim.job.state import JobState
+
+        results = rank_results(JobState(Counter(), _events()))
+        return max((result.attempt for result in results if result.pid == os.getpid()), default=1)
+
+
+def bring_hosts_down(extension: Extension, fault: Fields) -> None:
+    """Kills their ranks, launchers and descendants; this process last, if it is one of them."""
+    import psutil
+
+    for host in fault["host"]:
+        extension.start_outage(f"host/{host}", fault["for"])
+    places = {event["pid"]: event for event in _events() if event["event"] == "placed"}
+    on_hosts = [event for event in places.values() if event["host"] in fault["host"]]
+    doomed: list[psutil.Process] = []
+    for pid in [event[role] for role in ("launcher", "pid") for event in on_hosts if event[role]]:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            # The id may have passed to a stranger. Only the job's keeper has no parent in it.
+            lineage = [process, psutil.Process(process.ppid())]
+            if all(p.environ().get("PGSIM_JOB") == os.environ["PGSIM_JOB"] for p in lineage):
+                doomed += [process, *process.children(recursive=True)]
+    for process in sorted(doomed, key=lambda process: process.pid == os.getpid()):
+        with contextlib.suppress(psutil.Error):
+            process.kill()
