@@ -30,9 +30,16 @@ else()
 
   file(GLOB preload_sources CONFIGURE_DEPENDS csrc/preload/*.cpp)
   add_library(pgsim_preload MODULE ${preload_sources})
-  target_compile_options(pgsim_preload PRIVATE -O2 -fno-exceptions)
+  target_compile_options(pgsim_preload PRIVATE -O2 -fno-exceptions -U_FORTIFY_SOURCE)
   target_link_options(pgsim_preload PRIVATE LINKER:--as-needed)
-  target_link_libraries(pgsim_preload PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(pgsim_preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  set_target_properties(pgsim_preload PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+  file(GLOB conductor_sources CONFIGURE_DEPENDS csrc/conductor/*.cpp)
+  add_library(pgsim_conductor MODULE ${conductor_sources} csrc/core/job.cpp)
+  target_compile_options(pgsim_conductor PRIVATE -O1)
+  target_link_options(pgsim_conductor PRIVATE LINKER:-Bsymbolic)
+  set_target_properties(pgsim_conductor PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 endif()
 
 if(PGSIM_WITH_TORCH)

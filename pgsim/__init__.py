@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pgsim.errors import PgsimError, UsageError
     from pgsim.guard.internevo import llm_timeout
     from pgsim.job.report import Run
+    from pgsim.job.spawn import spawn
     from pgsim.job.supervisor import run
     from pgsim.SimulatedProcessGroup import SimulatedProcessGroup
     from pgsim.timeout import timeout
@@ -26,6 +27,7 @@ __all__ = [
     "llm_timeout",
     "run",
     "simulate_devices",
+    "spawn",
     "timeout",
 ]
 
@@ -37,6 +39,7 @@ _HOMES = {
     "llm_timeout": "pgsim.guard.internevo",
     "run": "pgsim.job.supervisor",
     "simulate_devices": "pgsim.devices",
+    "spawn": "pgsim.job.spawn",
     "timeout": "pgsim.timeout",
 }
 

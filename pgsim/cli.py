@@ -80,7 +80,15 @@ def run(
     device_memory: Annotated[
         str | None, _option("--device-memory", "SIZE", "Of each device. Default: 8GiB.")
     ] = None,
-    clock: Annotated[str, _option("--clock", "real", "Time is real.")] = "real",
+    clock: Annotated[
+        str | None, _option("--clock", "skip|real", "Whether idle time is skipped. Default: skip.")
+    ] = None,
+    deadline: Annotated[
+        str | None,
+        _option(
+            "--deadline", "DURATION", "With no progress for this long it has hung. Default: 2h."
+        ),
+    ] = None,
 ) -> None:
     """Run a job on simulated devices and inject faults.
 
@@ -88,17 +96,14 @@ def run(
     pgsim run --fault 'hang rank=1 step=3' -- torchrun --nproc-per-node 2 train.py
     pgsim run --fault 'kill rank=random step=2' -n 4 train.py --epochs 1
 
-    Exits with the command's own status, 125 if a fault never fired or pgsim failed, and 2 for bad
-    usage or a bad plan.
+    Exits with the command's own status, 124 if it hung, 125 if a fault never fired or pgsim
+    failed, and 2 for bad usage or a bad plan.
     """
-    from pgsim.faults.plan import parse_option
-    from pgsim.faults.values import one_of
     from pgsim.job.output import outlets_to_own_streams
     from pgsim.job.request import make_request
     from pgsim.job.summary import summarize
     from pgsim.job.supervisor import supervise
 
-    parse_option("clock", clock, one_of(["real"]))
     if plan and len(plan) > 1:
         raise UsageError(f"--plan is given {len(plan)} times ({', '.join(plan)}); expected once")
     request = make_request(
@@ -113,6 +118,8 @@ def run(
         send_buffer=send_buffer,
         devices=devices,
         device_memory=device_memory,
+        clock=clock,
+        deadline=deadline,
         seed=seed,
         expect=expect,
         out=out,

@@ -1,6 +1,12 @@
 """`-n` stands in for torchrun."""
 
+import gzip
 import json
+import threading
+
+import pytest
+
+import pgsim
 
 REPORT_SELF = """
 import atexit, json, os, sys, torch, numpy, neighbour
@@ -64,3 +70,72 @@ def test_there_is_a_device_for_each_of_many_ranks(run_job, script):
     """)
     run = run_job(job, world_size=12)
     assert [rank.exit_code for rank in run.ranks] == [0] * 12, run.output
+
+
+def test_a_quick_exit_still_finishes_the_scripts_work(run_job, script, tmp_path):
+    job = script("""
+        import atexit, ctypes, gzip, sys, threading
+        class Noisy:
+            def __del__(self): print("destructor")
+        noisy = Noisy()
+        plain, packed = open("plain", "w"), gzip.open("packed", "wt")
+        plain.write("text")
+        packed.write("text")
+        atexit.register(print, "handler")
+        threading.Timer(0.2, print, ["thread"]).start()
+        ctypes.CDLL(None).printf(b"libc")
+        sys.exit(3)
+    """)
+    run = run_job(job, world_size=1, cwd=tmp_path)
+    assert run.ranks[0].exit_code == 3
+    assert sorted(run.output.replace("libc", "libc ").split()) == [
+        "destructor",
+        "handler",
+        "libc",
+        "thread",
+    ]
+    assert (
+        (tmp_path / "plain").read_text()
+        == gzip.decompress((tmp_path / "packed").read_bytes()).decode()
+        == "text"
+    )
+
+
+def test_spawn_runs_a_closure_and_returns_its_values(tmp_path):
+    factor = 10
+
+    def body(rank, extra):
+        import torch
+
+        torch.cuda.set_device(rank)
+        torch.distributed.init_process_group("nccl")
+        torch.distributed.all_reduce(x := torch.tensor([rank + 1], device="cuda"))
+        torch.distributed.destroy_process_group()
+        return x.item() * factor + rank + extra
+
+    run = pgsim.spawn(body, world_size=2, args=[100], out=tmp_path)
+    assert [rank.value for rank in run.ranks] == [130, 131], run.output
+    with pytest.raises(pgsim.UsageError, match="cannot be sent"):
+        pgsim.spawn(body, world_size=2, args=[threading.Lock()])
+
+
+def test_groups_made_and_destroyed_leave_no_thread_file_or_memory(tmp_path):
+    def body(rank):
+        import psutil
+        import torch
+        import torch.distributed as dist
+
+        torch.cuda.set_device(rank)
+        dist.init_process_group("nccl")
+        me, x, samples = psutil.Process(), torch.ones(1 << 16, device="cuda"), []
+        for _ in range(2):
+            for _ in range(100):
+                dist.all_reduce(x, group=(group := dist.new_group()))
+                dist.destroy_process_group(group)
+            samples.append((me.num_threads(), me.num_fds(), me.memory_info().rss >> 20))
+        dist.destroy_process_group()
+        return [after - before for before, after in zip(*samples, strict=True)]
+
+    for rank in pgsim.spawn(body, world_size=2, out=tmp_path).ranks:
+        threads, files, megabytes = rank.value
+        assert threads <= 2 and files <= 2 and megabytes <= 10

@@ -1,7 +1,5 @@
 #include "core/communicator.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -179,7 +177,14 @@ void Communicator::derive(const std::vector<int>& callers, int color, int key,
 void Communicator::launch(Stream& stream, Batch batch) {
   // Opens when the task is destroyed, so also if a failed device drops it.
   const auto done = std::make_shared<Latch>();
-  std::shared_ptr<void> opener(nullptr, [done](void*) { done->open(); });
+  ++inFlight_;
+  ++activity_;
+  std::shared_ptr<void> opener(nullptr,
+                               [done, &inFlight = inFlight_, &activity = activity_](void*) {
+                                 --inFlight;
+                                 ++activity;
+                                 done->open();
+                               });
   {
     const std::lock_guard lock(mutex_);
     stream.waitFor(std::exchange(lastBatch_, done));
@@ -190,7 +195,9 @@ void Communicator::launch(Stream& stream, Batch batch) {
   stream.launch([this, interrupt = std::move(interrupt), batch = std::move(batch),
                  opener = std::move(opener)] {
     endpoint_->limitWaitsTo(limits_.batch);
-    if (!execute(batch) && !dropsBatches()) {
+    if (execute(batch)) {
+      ++progress_;
+    } else if (!dropsBatches()) {
       const CommFailure timeout(CommError::BatchTimeout, limits_.describeTimeout());
       fail(timeout);
       device_.health().fail(DeviceError::CommTimeout, timeout.what());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <map>
 
 #include "core/batch.h"
@@ -88,6 +90,10 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   Device& device_;
   const Limits limits_;
   const Site site_;
+  // For the job's clock, and for the report on a job that hangs.
+  Job::Counter& activity_ = site_.job.counter("activity");
+  Job::Counter& progress_ = site_.job.counter("progress");
+  Job::Counter& inFlight_ = site_.job.counter("in_flight/" + std::to_string(getpid()));
   Communicator* parent_ = nullptr;  // Set while joining as a child, which its abort also ends.
   Latch batchesDropped_;
   std::atomic<bool> aborted_{false};

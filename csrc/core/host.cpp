@@ -136,3 +136,13 @@ std::string Host::uuidOf(int index) {
 }  // namespace pgsim
 
 int pgsim_host_exists() { return pgsim::hostExists; }
+
+int pgsim_devices_are_idle() {
+  pgsim::Host& host = pgsim::Host::instance();
+  for (int index = 0; index < host.deviceCount(); ++index) {
+    if (!std::ranges::all_of(host.device(index).recordAllStreams(), &pgsim::Latch::isOpen)) {
+      return false;
+    }
+  }
+  return true;
+}

@@ -53,3 +53,4 @@ class Host {
 
 // Whether Host::instance() has been made, after which its settings cannot change.
 extern "C" int pgsim_host_exists();
+extern "C" int pgsim_devices_are_idle();

@@ -151,6 +151,11 @@ inline void bindEffects(py::module_& module) {
 }
 
 inline void bindJob(py::module_& module) {
+  module.def("note_progress", [] { ++Job::instance().counter("progress"); });
+  module.def("limit_leaps", [](Duration longest) {
+    Job::Counter& limit = Job::instance().counter("longest_leap");
+    limit = limit == 0 ? longest.count() : std::min<int64_t>(limit, longest.count());
+  });
   module.def("log_unsimulated",
              [](const std::string& name) { Job::instance().logUnsimulated(name); });
   module.def("log_error", [](const std::string& message) {

@@ -104,6 +104,11 @@ class TriggerKernel : public c10::OperatorKernel {
     keys = keys &
            c10::DispatchKeySet(c10::DispatchKeySet::FULL_AFTER, c10::DispatchKey::BackendSelect);
     const c10::BackendComponent bit = keys.highestBackendKey();
+    // With no stand-in to see a collective end, the next one's start shows that it has.
+    if (devicesAreReal || bit == c10::BackendComponent::CPUBit) {
+      static Job::Counter& progress = Job::instance().counter("progress");
+      ++progress;
+    }
     if (!(Injector::instance().hasFaults() || GlooSwitches::anyExist()) ||
         (bit != vendor::kBackendBit && bit != c10::BackendComponent::CPUBit)) {
       return op.redispatchBoxed(keys, stack);

@@ -15,7 +15,7 @@ from pgsim.errors import UsageError
 _MARK = "job/pgsim-run"
 _OWN_FILES = re.compile(
     r"(report|plan)\.json(\.part)?|output\.log|dumps(/rank_\d+(_py_traceback)?)?"
-    r"|job(/(pgsim-run|job\.json|counters|events\.jsonl))?"
+    r"|job(/(pgsim-run|job\.json|counters|stacks|events\.jsonl))?"
 )
 
 

@@ -3,8 +3,11 @@
 python -u launcher.py WORLD_SIZE HOSTS SCRIPT ARGS...
 """
 
+import gc
+import importlib
 import math
 import os
+import re
 import signal
 import socket
 import sys
@@ -68,7 +71,8 @@ def become_rank(environment: dict[str, str]) -> None:
         sys.modules["numpy.random"].seed()
 
 
-def run_as_main(argv: list[str]) -> None:
+def run_as_main(argv: list[str]) -> int:
+    """Returns the exit status."""
     sys.argv = argv
     path = os.path.abspath(argv[0])
     loader = SourceFileLoader("__main__", path)
@@ -80,7 +84,13 @@ def run_as_main(argv: list[str]) -> None:
         # The traceback starts in the script, as it would without a launcher.
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
         sys.excepthook(type(error), error, error.__traceback__)
-        sys.exit(1)
+        return 1
+    except SystemExit as request:
+        if request.code is None or isinstance(request.code, int):
+            return request.code or 0
+        print(request.code, file=sys.stderr)
+        return 1
+    return 0
 
 
 def supervise(ranks: set[int]) -> int:
@@ -106,6 +116,11 @@ def supervise(ranks: set[int]) -> int:
     return status
 
 
+def trains(script: str) -> bool:
+    with open(script, "rb") as source:
+        return bool(re.search(rb"optim|Parallel|fsdp|compile", source.read()))
+
+
 def main() -> None:
     world_size, hosts, argv = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
     if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
@@ -115,16 +130,25 @@ def main() -> None:
     os.environ.update(shared_environment(world_size, hosts, port))
     # Blocked before any thread exists, so that all of them leave the signals to sigtimedwait.
     unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *ENDING_SIGNALS})
+    gc.disable()
     import torch.distributed
 
+    from pgsim.job.fast_exit import exit_quickly_if_safe
+
+    if world_size > 2 or trains(argv[0]):
+        importlib.import_module("torch._dynamo")  # The first optimizer would, on every rank.
+    # A collection in a rank would otherwise write to, and so copy, every object so far.
+    gc.freeze()
+    gc.enable()
     ranks = set()
     for rank in range(world_size):
         if (pid := os.fork()) == 0:
             listener.close()
             become_rank(rank_environment(rank, world_size, hosts))
             signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
-            run_as_main(argv)
-            return
+            status = run_as_main(argv)
+            exit_quickly_if_safe(status)
+            sys.exit(status)
         ranks.add(pid)
 
     # As under torchrun, the store is the launcher's, and so outlives any rank.

@@ -54,6 +54,11 @@ class ProcessTree:
             self.end()
             self._keeper.wait()
 
+    @property
+    def root(self) -> int:
+        """The keeper, of which every process of the tree is a descendant."""
+        return self._keeper.pid
+
     def send_signal(self, number: int) -> None:
         with contextlib.suppress(OSError):
             self._socket.send(bytes([number]), socket.MSG_NOSIGNAL)

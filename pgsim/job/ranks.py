@@ -3,6 +3,7 @@
 import signal
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
 from pgsim.job.state import JobState
 
@@ -16,6 +17,8 @@ class RankResult:
     pid: int
     exit_code: int | None
     signal: str | None
+    value: Any = None
+    """What the function of `pgsim.spawn` returned."""
 
 
 @dataclass

@@ -8,6 +8,7 @@ from typing import Literal
 
 from pgsim.faults.plan import Plan
 from pgsim.job.folder import RunFolder
+from pgsim.job.hang import StuckRank
 from pgsim.job.near_miss import explain_miss, ranks_named
 from pgsim.job.ranks import RankResult
 from pgsim.job.state import JobState
@@ -15,6 +16,7 @@ from pgsim.job.state import JobState
 FORMAT = 1
 OUTCOMES = ("completed", "failed", "hung")
 EXIT_USAGE = 2
+EXIT_HUNG = 124
 EXIT_PGSIM = 125
 
 
@@ -61,6 +63,8 @@ class Run:
     options: dict[str, object]
     versions: dict[str, str]
     folder: Path
+    stuck: list[StuckRank] = dataclasses.field(default_factory=list)
+    """Where each rank was, if the job hung."""
 
     @property
     def output(self) -> str:
@@ -70,6 +74,8 @@ class Run:
     def to_json(self) -> str:
         fields = dataclasses.asdict(self)
         del fields["folder"]
+        for rank in fields["ranks"]:
+            del rank["value"]
         return json.dumps({"format": FORMAT, **fields}, indent=2) + "\n"
 
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 
 from pgsim.devices import choose_vendor, device_settings
@@ -40,6 +41,8 @@ class Request:
     """Set if pgsim starts the ranks, in which case `command` is a script and its arguments."""
     plan: Plan
     expect: str | None
+    clock: str
+    deadline: float
     out: Path | None
     cwd: Path
     device: str
@@ -70,6 +73,8 @@ def make_request(
     send_buffer: int | str | None = None,
     devices: int | str | None = None,
     device_memory: int | str | None = None,
+    clock: str | None = None,
+    deadline: float | str | timedelta | None = None,
     seed: int | str | None = None,
     expect: str | None = None,
     out: PathLike | None = None,
@@ -114,6 +119,8 @@ def make_request(
         world_size,
         checked_plan,
         expect,
+        _choose_clock(clock, hardware),
+        _parse_deadline(deadline),
         None if out is None else Path(out),
         Path(cwd or ".").absolute(),
         vendor.device,
@@ -126,6 +133,22 @@ def make_request(
     )
     _require_runnable(request)
     return request
+
+
+def _choose_clock(clock: str | None, hardware: bool) -> str:
+    if clock is None:
+        return "real" if hardware else "skip"
+    chosen = parse_option("clock", clock, values.one_of(("skip", "real")))
+    if hardware and chosen == "skip":
+        raise UsageError(
+            "clock is 'skip'; expected real, as a real device's time cannot be skipped"
+        )
+    return chosen
+
+
+def _parse_deadline(deadline: float | str | timedelta | None) -> float:
+    given = deadline.total_seconds() if isinstance(deadline, timedelta) else deadline
+    return parse_option("deadline", "2h" if given is None else given, values.duration)
 
 
 def _refuse_simulated_settings(settings: Mapping[str, str], target: str) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import struct
 import time
 from collections import Counter
@@ -49,27 +50,26 @@ def create_state(folder: RunFolder, request: "Request", torch: Torch, libraries:
     }
     (folder.job / "job.json").write_text(json.dumps(job, indent=2))
     (folder.job / "events.jsonl").touch()
+    (folder.job / "stacks").touch()
     with (folder.job / "counters").open("wb") as counters:
         counters.truncate(_COUNTER_SLOTS * _SLOT.size)
 
 
+def read_state(folder: RunFolder) -> JobState:
+    counters: Counter[str] = Counter()
+    with (folder.job / "counters").open("rb") as file:
+        while (slot := file.read(_SLOT.size)) and slot[0]:
+            name, value = _SLOT.unpack(slot)
+            counters[name.rstrip(b"\0").decode()] = value
+    return JobState(counters, read_events(folder.job / "events.jsonl"))
+
+
 def collect_state(folder: RunFolder) -> JobState:
     """Call once every process has ended."""
-    return JobState(
-        _take_counters(folder.job / "counters"), read_events(folder.job / "events.jsonl")
-    )
-
-
-def _take_counters(path: Path) -> Counter[str]:
-    counters: Counter[str] = Counter()
-    with path.open("r+b") as file:
-        for name, value in _SLOT.iter_unpack(file.read()):
-            if not name[0]:
-                break
-            counters[name.rstrip(b"\0").decode()] = value
-        # The rest is a hole, which a copy of the folder would fill.
-        file.truncate(len(counters) * _SLOT.size)
-    return counters
+    state = read_state(folder)
+    # The rest is a hole, which a copy of the folder would fill.
+    os.truncate(folder.job / "counters", len(state.counters) * _SLOT.size)
+    return state
 
 
 def read_events(path: Path) -> list[Event]:

@@ -1,8 +1,10 @@
 """The few lines that follow a job's output."""
 
 import itertools
+import re
 from collections.abc import Iterator
 
+from pgsim.job.hang import StuckRank
 from pgsim.job.ranks import RankResult
 from pgsim.job.report import FaultResult, Firing, Run
 
@@ -16,12 +18,17 @@ def summarize(run: Run, *, with_folder: bool = True) -> str:
 
 def _lines(run: Run) -> Iterator[str]:
     ending = f"was interrupted by {run.interrupted_by}" if run.interrupted_by else run.outcome
-    status = f" with status {run.command_exit_code}" * bool(run.command_exit_code)
-    yield f"the job {ending}{status} after {run.real_seconds:.1f} s (seed {run.seed})"
+    status = f" with status {run.command_exit_code}" * bool(
+        run.command_exit_code and run.outcome != "hung"
+    )
+    real = f", in {run.real_seconds:.1f} s of real time" * (
+        run.simulated_seconds - run.real_seconds >= 1
+    )
+    yield f"the job {ending}{status} after {run.simulated_seconds:.1f} s{real} (seed {run.seed})"
     for fault in run.faults:
         if fault.fired:
             yield from _describe_fault(fault)
-    yield from _describe_ranks(run)
+    yield from _describe_hang(run) if run.outcome == "hung" else _describe_ranks(run)
     if run.options["device"] == "cpu":
         yield "  the device was the cpu, so faults went into Gloo"
     elif not run.used_devices and not run.options["hardware"]:
@@ -64,6 +71,26 @@ def _describe_ranks(run: Run) -> Iterator[str]:
         numbers = [rank.rank for rank in group]
         prefix = f"attempt {attempt}: " * (run.attempts > 1)
         yield f"  {prefix}rank{'s' * (len(numbers) > 1)} {_as_ranges(numbers)} {ending}"
+
+
+def _describe_hang(run: Run) -> Iterator[str]:
+    yield f"  it made no progress for {run.options['deadline']:g} s"
+    alike: dict[tuple[str, str], list[int]] = {}
+    for rank in run.stuck:
+        # Only the threads' ids would set the ranks apart.
+        stack = re.sub(r"(Current t|T)hread 0x[0-9a-f]+", "Thread", rank.stack)
+        alike.setdefault((_describe_wait(rank), stack), []).append(rank.rank)
+    for (wait, stack), numbers in alike.items():
+        yield f"  rank{'s' * (len(numbers) > 1)} {_as_ranges(numbers)}: stuck {wait}"
+        yield from (f"    {line}" for line in stack.splitlines() if line)
+
+
+def _describe_wait(rank: StuckRank) -> str:
+    if rank.collective_in_flight:
+        return "until a timer fires: the timeout of a collective in flight"
+    if rank.timer_seconds is not None:
+        return f"until a timer fires, in {rank.timer_seconds:.0f} s"
+    return "with no timer"
 
 
 def _as_ranges(numbers: list[int]) -> str:

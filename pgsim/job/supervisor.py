@@ -8,13 +8,17 @@ import time
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
 
 import pgsim
 from pgsim.errors import Interrupted
 from pgsim.faults.spec import FaultInput
 from pgsim.job import report
+from pgsim.job.clock import JobClock
 from pgsim.job.environment import job_environment
 from pgsim.job.folder import RunFolder, open_run_folder
+from pgsim.job.hang import StuckRank, find_stuck_ranks
 from pgsim.job.output import Outlet, OutputRelay, outlets_to_own_streams
 from pgsim.job.process_tree import ProcessTree
 from pgsim.job.ranks import rank_results, signal_name
@@ -23,6 +27,7 @@ from pgsim.job.request import PathLike, Request, make_request
 from pgsim.job.state import collect_state, create_state
 from pgsim.native.build import ensure_built
 from pgsim.native.installation import Torch, find_torch
+from pgsim.native.libraries import Libraries
 
 # How long an interrupted job has to end by itself. A second interrupt cuts it short.
 INTERRUPT_GRACE_SECONDS = 5
@@ -32,7 +37,10 @@ INTERRUPT_GRACE_SECONDS = 5
 class _Ending:
     return_code: int
     interrupt: int | None
-    seconds: float
+    real_seconds: float
+    skipped_seconds: float
+    stuck: list[StuckRank] | None
+    """Set if the job hung."""
 
 
 def run(
@@ -48,6 +56,8 @@ def run(
     send_buffer: int | str | None = None,
     devices: int | None = None,
     device_memory: int | str | None = None,
+    clock: str | None = None,
+    deadline: float | str | timedelta | None = None,
     seed: int | None = None,
     expect: str | None = None,
     out: PathLike | None = None,
@@ -73,6 +83,8 @@ def run(
         send_buffer=send_buffer,
         devices=devices,
         device_memory=device_memory,
+        clock=clock,
+        deadline=deadline,
         seed=seed,
         expect=expect,
         out=out,
@@ -92,20 +104,39 @@ def supervise(request: Request, outlets: list[Outlet]) -> Run:
     with open_run_folder(request.out) as folder:
         create_state(folder, request, torch, libraries)
         folder.write("plan.json", request.plan.to_json())
-        environment = job_environment(request.environment, folder, libraries)
-        started = time.monotonic()
-        with (
-            OutputRelay(folder.output, outlets) as relay,
-            ProcessTree(
-                request.launch_command,
-                environment,
-                (None, relay.stdout, relay.stderr),
-                cwd=request.cwd,
-            ) as tree,
-        ):
-            interrupt = _wait_unless_interrupted(tree)
-            ending = _Ending(tree.wait(), interrupt, round(time.monotonic() - started, 3))
-        return _conclude(request, folder, torch, ending)
+        return _conclude(request, folder, torch, _run_to_end(request, folder, libraries, outlets))
+
+
+def _run_to_end(
+    request: Request, folder: RunFolder, libraries: Libraries, outlets: list[Outlet]
+) -> _Ending:
+    environment = job_environment(request.environment, folder, libraries)
+    started = time.monotonic()
+    stuck: list[StuckRank] | None = None
+
+    def end_hung_job() -> None:
+        nonlocal stuck
+        stuck = []
+        try:
+            stuck = find_stuck_ranks(folder, tree.root)
+        finally:
+            tree.end()
+
+    clock = JobClock(libraries, skips=request.clock == "skip")
+    with (
+        OutputRelay(folder.output, outlets) as relay,
+        ProcessTree(
+            request.launch_command,
+            {**environment, **clock.environment},
+            (None, relay.stdout, relay.stderr),
+            cwd=request.cwd,
+        ) as tree,
+        clock,
+    ):
+        clock.conduct(folder, tree.root, request.deadline, end_hung_job)
+        interrupt = _wait_unless_interrupted(tree)
+        return_code, seconds = tree.wait(), time.monotonic() - started
+    return _Ending(return_code, interrupt, seconds, clock.skipped_seconds, stuck)
 
 
 def _wait_unless_interrupted(tree: ProcessTree) -> int | None:
@@ -130,27 +161,29 @@ def _conclude(request: Request, folder: RunFolder, torch: Torch, ending: _Ending
     faults, ranks = report.fault_results(plan, state), rank_results(state)
     errors = report.errors_of(plan, faults, state)
     status = ending.return_code if ending.return_code >= 0 else 128 - ending.return_code
-    completed = status == 0 and ending.interrupt is None
+    outcome: Literal["completed", "failed", "hung"] = "hung"
+    if ending.stuck is None:
+        outcome = "completed" if status == 0 and ending.interrupt is None else "failed"
 
     if ending.interrupt is not None:
         exit_code = 128 + ending.interrupt
     elif errors:
         exit_code = report.EXIT_PGSIM
     elif request.expect is not None:
-        exit_code = int(request.expect != ("completed" if completed else "failed"))
+        exit_code = int(request.expect != outcome)
     else:
-        exit_code = status
+        exit_code = report.EXIT_HUNG if outcome == "hung" else status
 
     result = Run(
-        outcome="completed" if completed else "failed",
+        outcome=outcome,
         exit_code=exit_code,
         command_exit_code=status,
         interrupted_by=None if ending.interrupt is None else signal_name(ending.interrupt),
         errors=errors,
         attempts=max((rank.attempt for rank in ranks), default=1),
         seed=plan.seed,
-        real_seconds=ending.seconds,
-        simulated_seconds=ending.seconds,
+        real_seconds=round(ending.real_seconds, 3),
+        simulated_seconds=round(ending.real_seconds + ending.skipped_seconds, 3),
         faults=faults,
         ranks=ranks,
         used_devices=state.counters["contexts"] > 0,
@@ -166,7 +199,8 @@ def _conclude(request: Request, folder: RunFolder, torch: Torch, ending: _Ending
             "send_buffer": _as_number(request.device_settings.get("PGSIM_SEND_BUFFER")),
             "devices": _as_number(request.device_settings.get("PGSIM_DEVICES")),
             "device_memory": _as_number(request.device_settings.get("PGSIM_DEVICE_MEMORY")),
-            "clock": "real",
+            "clock": request.clock,
+            "deadline": request.deadline,
             "expect": request.expect,
         },
         versions={
@@ -176,6 +210,7 @@ def _conclude(request: Request, folder: RunFolder, torch: Torch, ending: _Ending
             "python": platform.python_version(),
         },
         folder=folder.path,
+        stuck=ending.stuck or [],
     )
     folder.write("plan.json", plan.to_json())
     folder.write("report.json", result.to_json())

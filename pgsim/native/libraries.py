@@ -27,6 +27,10 @@ class Libraries:
         return self.core_folder / "libpgsim_preload.so"
 
     @property
+    def conductor(self) -> Path:
+        return self.core_folder / "libpgsim_conductor.so"
+
+    @property
     def stand_ins(self) -> list[Path]:
         """In the order of loading, under the names of the vendor's own libraries."""
         return [self.torch_folder / name for name in _STAND_INS[self.device]]
@@ -38,7 +42,7 @@ class Libraries:
     @property
     def all(self) -> list[Path]:
         simulator = [*self.stand_ins, self.operators] if self.stand_ins else []
-        return [self.core, self.preload, self.extension, *simulator]
+        return [self.core, self.preload, self.conductor, self.extension, *simulator]
 
     @property
     def extension(self) -> Path:

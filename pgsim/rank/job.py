@@ -9,6 +9,7 @@ from pathlib import Path
 from pgsim.errors import PgsimError
 from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
+from pgsim.rank import clock
 from pgsim.rank.placement import Placement
 from pgsim.rank.simulation import Simulation
 
@@ -51,6 +52,7 @@ class JobMember:
         if self._job["device"] == "cpu" and any(f["kind"] == "init_error" for f in faults):
             phases.follow_gloo_connections(extension)
         self._follow_default_group()
+        clock.follow_job(extension)
         JobMember.current = self
         self.expect_launched_rank()
 
@@ -78,6 +80,7 @@ class JobMember:
             # Set this late so that the script has had its say.
             if not any(name in os.environ for name in variables):
                 extension.set_environment(variables[0], self._job["dump_prefix"])
+            clock.protect_heartbeats(extension)
             self._placement.take_rank(pg.rank(), pg.size())
             extension.reach("boundary")
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 
 from pgsim.native.extension import Extension, SimulatedBackend
 from pgsim.native.libraries import Libraries
+from pgsim.rank.clock import protect_heartbeats
 from pgsim.rank.vendor import Vendor, vendor_of
 
 
@@ -65,6 +66,10 @@ class Simulation:
         """Whether anything has asked about the devices yet."""
         return bool(self.core.pgsim_host_exists())
 
+    @property
+    def devices_are_idle(self) -> bool:
+        return not self.devices_are_fixed or bool(self.core.pgsim_devices_are_idle())
+
     def make_backend(
         self,
         store: object,
@@ -76,6 +81,7 @@ class Simulation:
         blocking_wait: bool | None = None,
     ) -> Any:
         """The C++ subclass. A `hands_on` one spares the process when torch would end it."""
+        protect_heartbeats(self.extension)
         backend = self.extension.Backend(
             store, rank, size, options, blocking_wait=blocking_wait, survives_termination=hands_on
         )

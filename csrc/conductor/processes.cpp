@@ -1,0 +1,123 @@
+#include "conductor/processes.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <ctime>
+
+#include "core/descriptor.h"
+
+namespace pgsim::conductor {
+namespace {
+
+// What follows the name in a stat file: the state, and then the parent.
+const char* afterName(const std::string& stat) {
+  const size_t end = stat.rfind(") ");
+  return end == std::string::npos ? "X 0" : stat.c_str() + end + 2;
+}
+
+}  // namespace
+
+std::string readFile(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  std::string text;
+  char block[4096];
+  for (ssize_t size; (size = read(file.get(), block, sizeof block)) > 0;) {
+    text.append(block, size);
+  }
+  return text;
+}
+
+std::vector<int> numberedEntries(const std::string& folder) {
+  std::vector<int> numbers;
+  if (DIR* listing = opendir(folder.c_str())) {
+    while (const dirent* entry = readdir(listing)) {
+      if (entry->d_name[0] >= '0' && entry->d_name[0] <= '9') {
+        numbers.push_back(std::atoi(entry->d_name));
+      }
+    }
+    closedir(listing);
+  }
+  return numbers;
+}
+
+bool Processes::refresh() {
+  std::vector<int> all = numberedEntries("/proc");
+  std::ranges::sort(all);
+  const auto isGone = [&](int id) { return !std::ranges::binary_search(all, id); };
+  bool changed = std::erase_if(ids_, isGone) != 0;
+  std::erase_if(strangers_, isGone);
+
+  std::map<int, int> parentOfNew;
+  for (const int id : all) {
+    if (!ids_.contains(id) && !strangers_.contains(id)) {
+      parentOfNew[id] = std::atoi(afterName(readFile(procPath(id) + "/stat")) + 2);
+    }
+  }
+  const auto adopt = [&](const auto& entry) {
+    const bool ours = entry.second == root_ || ids_.contains(entry.second);
+    return ours && ids_.insert(entry.first).second;
+  };
+  while (std::erase_if(parentOfNew, adopt) != 0) {
+    changed = true;
+  }
+  for (const auto& [id, parent] : parentOfNew) {
+    // If its parent has only just gone, the next look shows who has adopted it.
+    if (parent == 0 || parent == root_ || strangers_.contains(parent) || id == root_) {
+      strangers_.insert(id);
+    }
+  }
+  return changed;
+}
+
+Nanoseconds Processes::cpuTime() const {
+  Nanoseconds total = 0;
+  for (const int id : ids_) {
+    clockid_t clock = 0;
+    timespec time{};
+    if (clock_getcpuclockid(id, &clock) == 0 && clock_gettime(clock, &time) == 0) {
+      total += time.tv_sec * kSecond + time.tv_nsec;
+    }
+  }
+  return total;
+}
+
+// A thread that was seen asleep can be woken only by one that runs, and that would show in the CPU
+// time or in a later thread's state. One that is ready but starved of a core counts as running.
+std::optional<std::vector<SleepingThread>> Processes::allAsleep() {
+  const Nanoseconds before = cpuTime();
+  std::vector<SleepingThread> sleepers;
+  for (const int process : ids_) {
+    if (!addSleepers(process, sleepers)) {
+      return std::nullopt;
+    }
+  }
+  const bool rootSleeps = *afterName(readFile(procPath(root_) + "/stat")) == 'S';
+  return rootSleeps && cpuTime() == before ? std::optional(std::move(sleepers)) : std::nullopt;
+}
+
+bool Processes::addSleepers(int process, std::vector<SleepingThread>& sleepers) const {
+  const std::string tasks = procPath(process) + "/task/";
+  for (const int thread : numberedEntries(tasks)) {
+    const std::string folder = tasks + std::to_string(thread);
+    const char state = *afterName(readFile(folder + "/stat"));
+    if (state == 'Z' || state == 'T') {
+      continue;
+    }
+    const std::string call = state == 'S' ? readFile(folder + "/syscall") : "";
+    if (call.empty() || call.starts_with("running")) {
+      return false;
+    }
+    char* next = nullptr;
+    SleepingThread sleeper{process, thread, std::strtol(call.c_str(), &next, 10), {}};
+    for (uint64_t& argument : sleeper.arguments) {
+      argument = std::strtoull(next, &next, 16);
+    }
+    sleepers.push_back(sleeper);
+  }
+  return true;
+}
+
+}  // namespace pgsim::conductor

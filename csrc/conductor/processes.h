@@ -1,0 +1,48 @@
+// The job's processes and threads, as /proc shows them.
+#pragma once
+
+#include <array>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "preload/clock_page.h"
+
+namespace pgsim::conductor {
+
+// Empty if it cannot be read, as when its process has ended.
+std::string readFile(const std::string& path);
+std::vector<int> numberedEntries(const std::string& folder);
+inline std::string procPath(int process) { return "/proc/" + std::to_string(process); }
+
+struct SleepingThread {
+  int process;
+  int thread;
+  long call;  // The system call that it is in.
+  std::array<uint64_t, 6> arguments;
+};
+
+// The descendants of a subreaper.
+class Processes {
+ public:
+  explicit Processes(int root) : root_(root) {}
+
+  // Returns whether any has started or ended.
+  bool refresh();
+  const std::set<int>& ids() const { return ids_; }
+  Nanoseconds cpuTime() const;
+
+  // Empty unless all slept at one instant. Those that a signal has stopped are left out.
+  std::optional<std::vector<SleepingThread>> allAsleep();
+
+ private:
+  bool addSleepers(int process, std::vector<SleepingThread>& sleepers) const;
+
+  const int root_;
+  std::set<int> ids_;
+  std::set<int> strangers_;
+};
+
+}  // namespace pgsim::conductor
