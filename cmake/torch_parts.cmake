@@ -46,7 +46,7 @@ endif()
 
 add_library(pgsim_operators SHARED
   csrc/torch/host_call.cpp csrc/torch/host_allocator.cpp csrc/torch/operators.cpp
-  csrc/torch/redirect.cpp csrc/torch/${device}_operators.cpp)
+  csrc/torch/result_forecast.cpp csrc/torch/redirect.cpp csrc/torch/${device}_operators.cpp)
 target_link_libraries(pgsim_operators PUBLIC pgsim_stand_in torch_wheel)
 
 add_library(pgsim_stand_in SHARED)
@@ -56,7 +56,7 @@ set(unsimulated ${PROJECT_BINARY_DIR}/unsimulated_calls.cpp)
 target_sources(pgsim_stand_in PRIVATE ${unsimulated})
 set_source_files_properties(${unsimulated} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-target_compile_options(pgsim_operators PRIVATE -O1)
+target_compile_options(pgsim_operators PRIVATE -O2 -fno-semantic-interposition -fvisibility-inlines-hidden)
 target_compile_options(pgsim_stand_in PRIVATE -O1)
 set_target_properties(pgsim_operators pgsim_stand_in PROPERTIES
   UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -248,3 +248,16 @@ def test_inference_mode(torch, either_stream):
 def test_an_operator_with_no_cpu_kernel_fails_by_name(torch):
     with pytest.raises(NotImplementedError, match="aten::batch_norm_stats"):
         torch.batch_norm_stats(torch.ones(2, 2, device="cuda"), 1e-5)
+
+
+@pytest.mark.every_device
+def test_repeated_shapes_give_fresh_results_when_the_layout_changes(torch):
+    device = torch.accelerator.current_accelerator()
+    inputs = [torch.rand(64, 64) for _ in range(6)]
+    views = [lambda x: x] * 3 + [torch.t, torch.t, lambda x: x]
+    calls = [torch.sigmoid, lambda x: x @ x, lambda x: x.sort()[1], lambda x: x.softmax(0)]
+    for call in calls:
+        kept = [call(view(x.to(device))) for view, x in zip(views, inputs, strict=True)]
+        for result, view, x in zip(kept, views, inputs, strict=True):
+            expected = call(view(x))
+            assert torch.equal(result.cpu(), expected) and result.stride() == expected.stride()

@@ -39,7 +39,11 @@ std::optional<MemoryRange> MemoryMap::find(const void* pointer) const {
 std::byte* mapPages(size_t bytes) {
   void* base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  return base == MAP_FAILED ? nullptr : static_cast<std::byte*>(base);
+  if (base == MAP_FAILED) {
+    return nullptr;
+  }
+  madvise(base, bytes, MADV_HUGEPAGE);  // As a device's own pages are. It is only advice.
+  return static_cast<std::byte*>(base);
 }
 
 void unmapPages(void* base, size_t bytes) { munmap(base, bytes); }

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
+#include <vector>
 
 namespace pgsim {
 
@@ -21,6 +23,27 @@ class HostAllocationLimit {
 
  private:
   const size_t outer_;
+};
+
+// One of a kernel's allocations, numbered in the order in which it asks.
+struct HostAllocation {
+  size_t ordinal;
+  size_t bytes;
+  void* data;
+};
+
+// While it lives, it notes this thread's allocations, and meets those that match a loan from it.
+class HostAllocationWatch {
+ public:
+  explicit HostAllocationWatch(std::span<const HostAllocation> loans);
+  ~HostAllocationWatch();
+
+  const std::span<const HostAllocation> loans;
+  // Leaves out small ones, whose copy costs less than a forecast.
+  std::vector<HostAllocation> made;
+
+ private:
+  HostAllocationWatch* const outer_;
 };
 
 }  // namespace pgsim

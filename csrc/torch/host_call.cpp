@@ -15,12 +15,20 @@ namespace {
 // Hides the calling thread's autograd, autocast, modes and profiler from a CPU kernel, so that it
 // does the same there as on a stream's thread.
 class PlainKernelScope {
+ public:
+  PlainKernelScope() {
+    if (at::hasCallbacks()) {  // Switching it costs as much as a small kernel.
+      profiler_.emplace(false);
+    }
+  }
+
+ private:
   const c10::InferenceMode inference_{false};
   const c10::AutoGradMode gradients_{false};
   const c10::impl::ForceDispatchKeyGuard keys_{
       c10::default_included_set,
       c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
-  const at::RecordFunctionGuard profiler_{false};
+  std::optional<at::RecordFunctionGuard> profiler_;
 };
 
 template <class Function>
@@ -64,16 +72,25 @@ at::Tensor viewOn(c10::Storage storage, const at::Tensor& like) {
       std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), like.dtype());
   view.unsafeGetTensorImpl()->set_sizes_and_strides(like.sizes(), like.strides(),
                                                     like.storage_offset());
-  view._set_conj(like.is_conj());
-  view._set_neg(like.is_neg());
+  if (like.is_conj() || like.is_neg()) {
+    view._set_conj(like.is_conj());
+    view._set_neg(like.is_neg());
+  }
   return view;
 }
+
+// Whether `result` already is what `onDevice` is to hold.
+bool isSameMemory(const at::Tensor& onDevice, const at::Tensor& result) {
+  return onDevice.const_data_ptr() == result.const_data_ptr() &&
+         onDevice.sizes() == result.sizes() && onDevice.strides() == result.strides() &&
+         onDevice.dtype() == result.dtype() && !result.is_conj() && !result.is_neg();
+}
+
+}  // namespace
 
 bool isPlain(const at::Tensor& tensor) {
   return tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested();
 }
-
-}  // namespace
 
 void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit) {
   if (value.isTensor() && value.toTensor().defined()) {
@@ -90,22 +107,41 @@ at::Tensor hostViewOf(const at::Tensor& onDevice) {
   return viewOn(borrowStorage(onDevice.storage()), onDevice);
 }
 
-void Delivery::run() const {
+Delivery::Delivery(const at::Tensor& onDevice, at::Tensor result) : result_(std::move(result)) {
   const bool sameBytes =
-      deviceView.strides() == result.strides() && result.is_non_overlapping_and_dense() &&
-      deviceView.dtype() == result.dtype() && deviceView.key_set() == result.key_set();
-  if (!sameBytes) {
+      onDevice.strides() == result_.strides() && result_.is_non_overlapping_and_dense() &&
+      onDevice.dtype() == result_.dtype() && onDevice.is_conj() == result_.is_conj() &&
+      onDevice.is_neg() == result_.is_neg() && !result_._is_zerotensor();
+  if (sameBytes) {
+    bytesTo_ = onDevice.mutable_data_ptr();
+  } else {
+    view_ = hostViewOf(onDevice);
+  }
+}
+
+void Delivery::run() const {
+  if (view_.defined()) {
     const PlainKernelScope scope;
-    deviceView.copy_(result);
-  } else if (result.numel() != 0) {
-    std::memcpy(deviceView.mutable_data_ptr(), result.const_data_ptr(), result.nbytes());
+    view_.copy_(result_);
+  } else if (result_.numel() != 0) {
+    std::memcpy(bytesTo_, result_.const_data_ptr(), result_.nbytes());
   }
 }
 
 HostCall::HostCall(const c10::OperatorHandle& op, const Stack& arguments, Data data, uint64_t seed)
     : op_(op) {
-  const PlainKernelScope scope;
+  // Plain views need no kernel, and only inference mode changes how they are made.
+  std::optional<PlainKernelScope> scope;
+  if (data != Data::Device || c10::InferenceMode::is_enabled()) {
+    scope.emplace();
+  }
   stack_.reserve(arguments.size());
+  size_t tensors = 0;
+  for (const c10::IValue& argument : arguments) {
+    tensors += argument.isList() ? argument.toListRef().size() : argument.isTensor();
+  }
+  views_.reserve(tensors);
+  storages_.reserve(tensors);
   for (const c10::IValue& argument : arguments) {
     if (argument.isDevice()) {
       stack_.emplace_back(c10::Device(c10::kCPU));
@@ -154,11 +190,13 @@ void HostCall::run() {
   op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
 }
 
-HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device device) const {
+HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device device,
+                                         std::span<const at::Tensor> lent) const {
   Results results;
   const c10::impl::ExcludeDispatchKeyGuard belowAutograd(
       c10::autograd_dispatch_keyset_with_ADInplaceOrView);
-  ska::flat_hash_map<const void*, at::Tensor> argumentOfView;
+  // An operator returns few of its arguments, so a list will do.
+  c10::SmallVector<std::pair<const c10::TensorImpl*, at::Tensor>, 8> argumentOfView;
   for (const c10::IValue& argument : arguments) {
     forEachTensor(argument, [&](const at::Tensor& tensor) {
       const auto found = views_.find(tensor.unsafeGetTensorImpl());
@@ -166,8 +204,8 @@ HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device dev
         return;
       }
       const at::Tensor& view = found->second.tensor;
-      if (!argumentOfView.emplace(view.unsafeGetTensorImpl(), tensor).second) {
-        return;
+      if (!stack_.empty()) {
+        argumentOfView.emplace_back(view.unsafeGetTensorImpl(), tensor);
       }
       const bool moved = view.storage().data() != found->second.data;
       if (view.sizes() != tensor.sizes() || view.strides() != tensor.strides()) {
@@ -178,7 +216,7 @@ HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device dev
         }
       }
       if (moved) {
-        results.ofMovedArguments.push_back({hostViewOf(tensor), view});
+        results.ofMovedArguments.push_back({tensor, view});
       } else if (view.is_conj() != tensor.is_conj()) {
         tensor._set_conj(view.is_conj());
       }
@@ -187,18 +225,25 @@ HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device dev
 
   for (const c10::IValue& value : stack_) {
     results.values.push_back(mapTensors(value, [&](const at::Tensor& result) {
-      if (const auto same = argumentOfView.find(result.unsafeGetTensorImpl());
-          same != argumentOfView.end()) {
-        return same->second;
+      for (const auto& [view, argument] : argumentOfView) {
+        if (view == result.unsafeGetTensorImpl()) {
+          return argument;
+        }
       }
       if (!isPlain(result)) {
         return result.to(device);
+      }
+      for (const at::Tensor& candidate : lent) {
+        if (isSameMemory(candidate, result) && candidate.use_count() == 1) {
+          return candidate;
+        }
       }
       const auto options = result.options().device(device);
       at::Tensor onDevice = result.is_non_overlapping_and_dense()
                                 ? at::empty_strided(result.sizes(), result.strides(), options)
                                 : at::empty(result.sizes(), options);
-      results.ofNewTensors.push_back({hostViewOf(onDevice), result});
+      results.newTensors.push_back(onDevice);
+      results.ofNewTensors.push_back({onDevice, result});
       return onDevice;
     }));
   }
@@ -227,7 +272,7 @@ void HostCall::runInto(const std::vector<at::Tensor>& resultViews) {
   const auto deliver = [&](const at::Tensor& to, const at::Tensor& from) {
     TORCH_CHECK(to.sizes() == from.sizes(), "pgsim cannot queue ", op_.operator_name(),
                 ": the shape of its result depends on the values of its inputs");
-    Delivery{to, from}.run();
+    Delivery(to, from).run();
   };
   TORCH_INTERNAL_ASSERT(results.size() == resultViews.size());
   for (size_t i = 0; i < results.size(); ++i) {

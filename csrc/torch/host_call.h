@@ -5,6 +5,8 @@
 #include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/util/flat_hash_map.h>
 
+#include <span>
+
 namespace pgsim {
 
 using Stack = torch::jit::Stack;
@@ -12,15 +14,24 @@ using Stack = torch::jit::Stack;
 // Calls `visit` on every defined tensor in a value, which may be a list.
 void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit);
 
+// Neither sparse, quantized nor nested.
+bool isPlain(const at::Tensor& tensor);
+
 // The same memory as a CPU tensor, which keeps none of it alive.
 at::Tensor hostViewOf(const at::Tensor& onDevice);
 
 // A result that is on the host, and the device memory that it belongs in.
-struct Delivery {
-  at::Tensor deviceView;
-  at::Tensor result;
-
+class Delivery {
+ public:
+  // It keeps nothing of `onDevice` alive.
+  Delivery(const at::Tensor& onDevice, at::Tensor result);
   void run() const;
+
+ private:
+  at::Tensor result_;
+  // The destination: an address if the bytes can go as they are, and else a view.
+  void* bytesTo_ = nullptr;
+  at::Tensor view_;
 };
 
 // Holds no device tensor and no Python object, so it may run and die on a stream's thread. As on a
@@ -37,6 +48,7 @@ class HostCall {
   // What the operator returns, and the copies that fill it.
   struct Results {
     Stack values;
+    std::vector<at::Tensor> newTensors;
     std::vector<Delivery> ofNewTensors;
     std::vector<Delivery> ofMovedArguments;
   };
@@ -47,9 +59,12 @@ class HostCall {
   void run();
 
   // After run(): gives the device tensors among `arguments` the shapes that the kernel gave their
-  // views, and allocates the operator's results on `device`.
-  Results shapeResults(const Stack& arguments, c10::Device device) const;
-  // After run(): whether no result is sparse, quantized or nested.
+  // views, and allocates the operator's results on `device`, unless they are in `lent`.
+  Results shapeResults(const Stack& arguments, c10::Device device,
+                       std::span<const at::Tensor> lent = {}) const;
+  // After run(): the results that are none of the arguments.
+  std::vector<at::Tensor> newResults() const;
+  // After run(): whether every result is plain.
   bool hasOnlyPlainResults() const;
 
   // Runs a deferred call whose new results have been allocated beforehand.
@@ -63,7 +78,6 @@ class HostCall {
   };
 
   at::Tensor restate(const at::Tensor& tensor, Data data);
-  std::vector<at::Tensor> newResults() const;
 
   c10::OperatorHandle op_;
   Stack stack_;  // The arguments, and after run() the results.

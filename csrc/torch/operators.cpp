@@ -97,7 +97,10 @@ HostKernel::HostKernel(const DeviceBackend& backend, const c10::OperatorHandle& 
       op_(op),
       isForeach_(op.operator_name().name.starts_with("aten::_foreach_")),
       resultDependsOnValues_(resultDependsOnValues(op)),
-      generatorIndex_(op.schema().argumentIndexWithName("generator")) {}
+      generatorIndex_(op.schema().argumentIndexWithName("generator")),
+      forecast_(resultDependsOnValues_ || op.schema().is_mutable() || isOneOf(op, {"aten::index"})
+                    ? nullptr
+                    : std::make_unique<ResultForecast>()) {}
 
 Stack HostKernel::call(Stack arguments) const {
   const std::optional<c10::Device> device = deviceOf(arguments);
@@ -112,8 +115,9 @@ Stack HostKernel::call(Stack arguments) const {
 Stack HostKernel::call(Stack arguments, c10::Device device) const {
   const uint64_t seed = drawSeed(arguments, device);
   try {
-    const HostAllocationLimit limit(backend_.current(device.index()).device.capacityBytes());
-    return callOn(device, arguments, seed);
+    const auto [simulated, stream] = backend_.current(device.index());
+    const HostAllocationLimit limit(simulated.capacityBytes());
+    return callOn(device, stream, arguments, seed);
   } catch (const AllocationTooLarge& request) {
     // The device's own allocator words the error.
     at::empty({static_cast<int64_t>(request.bytes)}, at::dtype(at::kByte).device(device));
@@ -205,9 +209,7 @@ Stack HostKernel::queue(const HostCall& rehearsal, const Stack& arguments, c10::
                         uint64_t seed) const {
   HostCall::Results results = rehearsal.shapeResults(arguments, device);
   std::vector<at::Tensor> resultViews;
-  for (const Delivery& delivery : results.ofNewTensors) {
-    resultViews.push_back(delivery.deviceView);
-  }
+  std::ranges::transform(results.newTensors, std::back_inserter(resultViews), hostViewOf);
   ExitGate::install();
   Stream& stream = backend_.current(device.index()).stream;
   stream.launch([call = HostCall(op_, arguments, HostCall::Data::Deferred, seed),
@@ -225,14 +227,19 @@ Stack HostKernel::queue(const HostCall& rehearsal, const Stack& arguments, c10::
   return std::move(results.values);
 }
 
-Stack HostKernel::callOn(c10::Device device, const Stack& arguments, uint64_t seed) const {
-  Stream& stream = backend_.current(device.index()).stream;
+Stack HostKernel::callOn(c10::Device device, Stream& stream, const Stack& arguments,
+                         uint64_t seed) const {
   HostCall call(op_, arguments, HostCall::Data::Device, seed);
+  ResultForecast::Prepared prepared =
+      forecast_ ? forecast_->prepare(arguments, device) : ResultForecast::Prepared{0, true};
+  std::vector<HostAllocation> allocations;
   std::exception_ptr error;
   const Stream::Task run = [&] {
     try {
       if (!stream.health().failed()) {
+        HostAllocationWatch watch(prepared.loans);
         call.run();
+        allocations = std::move(watch.made);
       }
     } catch (const std::exception&) {
       error = std::current_exception();
@@ -240,6 +247,7 @@ Stack HostKernel::callOn(c10::Device device, const Stack& arguments, uint64_t se
   };
 
   if (!stream.tryRunNow(run, kPatience)) {
+    prepared = {0, true};
     if (const auto rehearsal = rehearse(arguments)) {
       return queue(*rehearsal, arguments, device, seed);
     }
@@ -247,9 +255,12 @@ Stack HostKernel::callOn(c10::Device device, const Stack& arguments, uint64_t se
       backend_.wait(device.index());
     } while (!stream.tryRunNow(run));
   }
-  backend_.current(device.index());  // Throws if the work ahead has failed the device.
+  if (stream.health().failed()) {
+    backend_.current(device.index());  // Throws, as the work ahead has failed the device.
+  }
 
   if (error) {
+    prepared.tensors.clear();
     // If other values pass, the fault is in the data, which on a real device only the kernel sees.
     const auto rehearsal = rehearse(arguments);
     if (!rehearsal) {
@@ -262,7 +273,11 @@ Stack HostKernel::callOn(c10::Device device, const Stack& arguments, uint64_t se
 
   // The stream is released first: the allocator may wait for it, or hand out a block that work
   // queued meanwhile still uses.
-  HostCall::Results results = call.shapeResults(arguments, device);
+  HostCall::Results results = call.shapeResults(arguments, device, prepared.tensors);
+  const auto isUnused = [](const at::Tensor& lent) { return lent.use_count() == 1; };
+  if (!prepared.isKnown || std::ranges::any_of(prepared.tensors, isUnused)) {
+    forecast_->learn(prepared.key, call.newResults(), allocations);
+  }
   for (auto* deliveries : {&results.ofMovedArguments, &results.ofNewTensors}) {
     for (Delivery& delivery : *deliveries) {
       stream.launchBrief([delivery = std::move(delivery)] { delivery.run(); });

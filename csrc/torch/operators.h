@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/device.h"
-#include "torch/host_call.h"
+#include "torch/result_forecast.h"
 
 namespace pgsim {
 
@@ -40,13 +40,15 @@ class HostKernel {
   std::optional<HostCall> rehearse(const Stack& arguments) const;
   Stack queue(const HostCall& rehearsal, const Stack& arguments, c10::Device device,
               uint64_t seed) const;
-  Stack callOn(c10::Device device, const Stack& arguments, uint64_t seed) const;
+  Stack callOn(c10::Device device, Stream& stream, const Stack& arguments, uint64_t seed) const;
 
   const DeviceBackend& backend_;
   const c10::OperatorHandle op_;
   const bool isForeach_;
   const bool resultDependsOnValues_;
   std::optional<size_t> generatorIndex_;
+  // Null if the results cannot be foreseen, or are only the arguments.
+  const std::unique_ptr<ResultForecast> forecast_;
 };
 
 // Drops this thread's warnings while it lives.
