@@ -7,7 +7,7 @@ READY := $(VENV)/.ready
 CXX_FILES = $(shell find csrc cpp_tests -name '*.cpp' -o -name '*.h')
 CPU_WHEELS := https://download.pytorch.org/whl/cpu
 
-.PHONY: demo demo-npu test cpp-test python-test lint format
+.PHONY: demo demo-npu test test-slow cpp-test python-test lint format
 .NOTPARALLEL:
 
 demo: $(READY)
@@ -30,7 +30,10 @@ cpp-test-%: .venv/%/.ready
 
 python-test-%: .venv/%/.ready
 	.venv/$*/bin/pgsim build
-	.venv/$*/bin/python -m pytest tests --device $* -n 2 --dist loadfile
+	.venv/$*/bin/python -m pytest tests --device $* -n 2 --dist worksteal
+
+test-slow: $(READY)
+	$(VENV)/bin/python -m pytest tests -m slow
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .

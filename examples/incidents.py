@@ -5,9 +5,7 @@ docs/incidents.md has the command for each.
 
 import os
 import sys
-import threading
 import time
-from datetime import timedelta
 
 import torch
 import torch.distributed as dist
@@ -15,7 +13,6 @@ from torch import nn
 
 RANK = int(os.environ["RANK"])
 DEVICE = torch.accelerator.current_accelerator()
-TIMEOUT = timedelta(seconds=3)
 
 
 def say(text: str) -> None:
@@ -34,25 +31,8 @@ def warm_up(x: torch.Tensor, group: dist.ProcessGroup | None = None) -> None:
     torch.accelerator.synchronize()
 
 
-def shorten_timeout() -> None:
-    dist.group.WORLD._get_backend(DEVICE)._set_default_timeout(TIMEOUT)
-
-
-def give_up_soon() -> None:
-    """For a hang that no timer of torch's would end."""
-
-    def give_up() -> None:
-        say("still waiting; giving up")
-        os._exit(3)
-
-    timer = threading.Timer(2 * TIMEOUT.total_seconds(), give_up)
-    timer.daemon = True
-    timer.start()
-
-
 def sizes_differ() -> None:
     warm_up(start())
-    shorten_timeout()
     x = torch.ones(409_600 if RANK == 0 else 409_598, device=DEVICE)
     dist.all_reduce(x)
     say(f"sums are right: {bool((x == dist.get_world_size()).all())}")
@@ -70,26 +50,21 @@ def catches_errors() -> None:
 
 def absent_at_first_collective() -> None:
     x = start()
-    shorten_timeout()
     if RANK == 0:
-        give_up_soon()
         dist.all_reduce(x)
-    time.sleep(600)
+    time.sleep(10**6)
 
 
 def destroy_after_exception() -> None:
     x = start()
     warm_up(x)
-    shorten_timeout()
     try:
         if RANK == 1:
             raise ValueError("bad batch")
-        time.sleep(1)
         warm_up(x)
     finally:
         began = time.monotonic()
         say("destroying")
-        threading.Timer(TIMEOUT.total_seconds(), say, ["still in destroy"]).start()
         dist.destroy_process_group()
         say(f"destroyed after {time.monotonic() - began:.0f} s")
 
@@ -103,7 +78,6 @@ def two_stuck_groups(how: str) -> None:
         os._exit(0)
     for group in groups:
         dist.all_reduce(x.clone(), group=group, async_op=True)
-    give_up_soon()
     for group in groups if how == "one_by_one" else [None]:
         dist.distributed_c10d._abort_process_group(group)
     say("aborted")
@@ -117,7 +91,6 @@ def both_send_first(elements: str) -> None:
     x, peer = start(), 1 - RANK
     for call in (dist.send, dist.recv) if RANK else (dist.recv, dist.send):
         call(x, peer)  # Connects the pair.
-    shorten_timeout()
     x = torch.ones(int(elements), device=DEVICE)
     dist.send(x, peer)
     dist.recv(x, peer)

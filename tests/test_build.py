@@ -66,6 +66,7 @@ def test_an_interrupted_build_leaves_nothing(tmp_path, number):
     assert not any(process.is_running() for process in compilers[1:])
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
 def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
     def run(*command, **options):

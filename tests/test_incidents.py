@@ -6,7 +6,7 @@ import subprocess
 import sysconfig
 
 import pytest
-from conftest import DEVICE, QUICK, ROOT
+from conftest import DEVICE, ROOT
 
 pytestmark = pytest.mark.every_device
 
@@ -25,13 +25,18 @@ SYMPTOMS = {
     "A device error poisons the context": [
         (1, "watchdog thread terminated with exception: CUDA error: an illegal memory access")
     ],
-    "The watchdog is stuck": [(1, "got stuck for 3 seconds", "Terminating the process after")],
+    "The watchdog is stuck": [(1, "got stuck for 480 seconds", "Terminating the process after")],
     "The dump waits for the GIL": [(1, TIMEOUT, "Rank 1. Could not acquire GIL within 300 ms")],
-    "Creating a communicator ignores the timeout": [(1, "still waiting", "!Watchdog")],
-    "Destroy hangs, and the guilty rank leaves no dump": [
-        (1, TIMEOUT, r"\[1\] still in destroy", r"!destroyed after [012] s", "dumps: rank_0$")
+    "Creating a communicator ignores the timeout": [
+        (124, "rank 0: stuck with no timer", "!Watchdog")
     ],
-    "Abort hangs when two communicators are stuck": [(1, "still waiting"), (0, "aborted")],
+    "Destroy hangs, and the guilty rank leaves no dump": [
+        (1, TIMEOUT, r"!destroyed after \d\d? s", "dumps: rank_0$")
+    ],
+    "Abort hangs when two communicators are stuck": [
+        (124, "in _abort_process_group"),
+        (0, "aborted"),
+    ],
     "Two ranks on one GPU": [
         (1, "DistBackendError", "Duplicate GPU detected : rank 0 and rank 1 both on CUDA device")
     ],
@@ -70,7 +75,7 @@ def test_shows_its_symptoms(tmp_path, command, symptoms):
     result = subprocess.run(
         ["bash", "-c", command],
         cwd=tmp_path,
-        env={**os.environ, **QUICK, "PATH": path},
+        env={**os.environ, "PATH": path},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

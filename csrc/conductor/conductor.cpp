@@ -16,6 +16,9 @@ namespace {
 constexpr Nanoseconds kLongestLeap = 2 * kSecond;
 // Real time after work, for what the kernel still has in flight between two processes.
 constexpr Nanoseconds kSettle = 20 * kMillisecond;
+// Real time after work at which polls start to be held, and between their turns from then on.
+constexpr Nanoseconds kCalm = 100 * kMillisecond;
+constexpr Nanoseconds kHeldPollInterval = 30 * kMillisecond;
 constexpr Nanoseconds kShortestPause = kMillisecond / 20;
 constexpr Nanoseconds kLongestPause = 10 * kMillisecond;
 constexpr Nanoseconds kRefreshInterval = 200 * kMillisecond;
@@ -53,6 +56,8 @@ class Conductor {
  public:
   Conductor(ClockPage& page, Job& job, int root) : page_(page), job_(job), processes_(root) {}
 
+  ~Conductor() { page_.holdsPolls = false; }
+
   // Returns true if the job has hung, and false once `stop` is set.
   bool run(bool skips, Nanoseconds deadline, const std::atomic<int32_t>& stop) {
     for (Nanoseconds pause = kLongestPause; stop == 0;) {
@@ -62,8 +67,14 @@ class Conductor {
         return true;
       }
       const bool leapt = skips && !isBusy && tryLeap(lastProgress_ + deadline);
-      const Nanoseconds nextDue = nudgeLateThreads();
-      pause = leapt ? kShortestPause : std::min(pause + pause / 2, kLongestPause);
+      page_.holdsPolls = skips && realNow() - realLastWork_ >= kCalm;
+      const bool withPolls =
+          leapt || !page_.holdsPolls || realNow() - realLastPolls_ >= kHeldPollInterval;
+      const Nanoseconds nextDue = nudgeLateThreads(withPolls);
+      if (withPolls) {
+        realLastPolls_ = realNow();
+      }
+      pause = leapt ? kShortestPause : std::min(pause + pause / 4, kLongestPause);
       realSleep(std::min(pause, nextDue - now()));
     }
     return false;
@@ -75,7 +86,7 @@ class Conductor {
     return {page_.slots, static_cast<size_t>(page_.slotsEverUsed)};
   }
 
-  // Returns whether the job has worked too lately for a leap.
+  // Returns whether the job has run too lately for a leap.
   bool observe() {
     const Nanoseconds real = realNow();
     bool progressed = progress_.take();
@@ -92,7 +103,8 @@ class Conductor {
       noteWork();
       cpuAtRest_ = cpu;
     }
-    return real - realLastWork_ < kSettle;
+    // A look at every thread is costly, so it waits until none seems to run.
+    return (std::exchange(lastCpu_, cpu) != cpu) | (real - realLastWork_ < kSettle);
   }
 
   void noteWork() {
@@ -167,7 +179,7 @@ class Conductor {
   }
 
   // Returns when the next of those whose timers are late will be due.
-  Nanoseconds nudgeLateThreads() {
+  Nanoseconds nudgeLateThreads(bool withPolls) {
     const Nanoseconds time = now();
     Nanoseconds nextDue = INT64_MAX;
     nudgedFor_.resize(slots().size());
@@ -177,6 +189,9 @@ class Conductor {
       const int process = slot.process;
       if (deadline == 0 || slot.offset == page_.offset || nudgedFor_[index] == deadline ||
           !processes_.ids().contains(process)) {
+        continue;
+      }
+      if (slot.isPoll && page_.holdsPolls && (!withPolls || deadline > time)) {
         continue;
       }
       if (deadline > time) {
@@ -216,8 +231,10 @@ class Conductor {
   Nanoseconds lastEvent_ = now();
   bool hasEvent_ = false;
   Nanoseconds realLastWork_ = realNow();
+  Nanoseconds realLastPolls_ = 0;
   Nanoseconds lastRefresh_ = 0;
   Nanoseconds cpuAtRest_ = 0;
+  Nanoseconds lastCpu_ = 0;
   std::vector<Nanoseconds> nudgedFor_;  // By slot: the deadline of the last wait that was nudged.
 };
 

@@ -14,8 +14,11 @@ class Outside {
 
   // Names the terminal, socket, pipe or lock that it waits for, if that leads out of the job.
   std::optional<std::string> awaitedBy(const SleepingThread& sleeper);
-  // Call when the job has done something, as a descriptor may have changed hands.
-  void forget() { leadsOut_.clear(); }
+  // Call when the job has done something, as a process of it may since have taken the other end.
+  void forget() {
+    std::erase_if(leadsOut_,
+                  [&](const auto& known) { return known.second || leadsOut_.size() > 1 << 16; });
+  }
 
  private:
   bool leadsOut(int process, int descriptor, const std::string& target);

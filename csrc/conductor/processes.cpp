@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -102,12 +103,20 @@ bool Processes::addSleepers(int process, std::vector<SleepingThread>& sleepers) 
   const std::string tasks = procPath(process) + "/task/";
   for (const int thread : numberedEntries(tasks)) {
     const std::string folder = tasks + std::to_string(thread);
-    const char state = *afterName(readFile(folder + "/stat"));
-    if (state == 'Z' || state == 'T') {
+    const std::string call = readFile(folder + "/syscall");
+    // Most threads wait on a futex. That is always a sleep, unless the whole process is stopped.
+    static const std::string inFutex = std::to_string(SYS_futex) + ' ';
+    const bool isPlain = thread != process && call.starts_with(inFutex);
+    const char state = isPlain ? 'S' : *afterName(readFile(folder + "/stat"));
+    if (state == 'T') {
+      std::erase_if(sleepers,
+                    [&](const SleepingThread& other) { return other.process == process; });
+      return true;
+    }
+    if (state == 'Z') {
       continue;
     }
-    const std::string call = state == 'S' ? readFile(folder + "/syscall") : "";
-    if (call.empty() || call.starts_with("running")) {
+    if (state != 'S' || call.empty() || call.starts_with("running")) {
       return false;
     }
     char* next = nullptr;

@@ -20,7 +20,7 @@ struct alignas(64) WaitSlot {
   std::atomic<int32_t> process;
   std::atomic<Nanoseconds> deadline;  // Zero between waits. It publishes the fields below.
   std::atomic<Nanoseconds> start;
-  std::atomic<Nanoseconds> offset;  // The one by which the kernel's timer was set.
+  std::atomic<Nanoseconds> offset;  // The one by which the kernel's timer was set, or -1 if held.
   // One of a run of short waits, which may end late so that the clock can take long leaps.
   std::atomic<bool> isPoll;
   // Whether the thread's last wait ran out too, so that this one is routine.
@@ -31,6 +31,8 @@ struct ClockPage {
   static constexpr int kSlotCount = 1 << 15;
 
   alignas(64) std::atomic<Nanoseconds> offset;
+  // Leaves it to the conductor to end polls, or those of many ranks would never all be asleep.
+  std::atomic<bool> holdsPolls;
   alignas(64) std::atomic<uint32_t> exactWaitsEnded;
   std::atomic<int32_t> slotsEverUsed;
   WaitSlot slots[kSlotCount];

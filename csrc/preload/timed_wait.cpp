@@ -18,6 +18,11 @@ constexpr uint32_t kWaitsBeforePolling = 3;
 constexpr Nanoseconds kLongestScriptPoll = 95 * kMillisecond;
 constexpr uint32_t kScriptSleepsBeforePolling = 1000;
 
+constexpr Nanoseconds kLongestHold = 500 * kMillisecond;
+// torch_npu has a thread that sleeps for a microsecond at a time, for ever.
+constexpr Nanoseconds kLongestSpin = 1000;
+constexpr Nanoseconds kSpinBackOff = 10 * kMillisecond;
+
 struct ThreadState {
   WaitSlot* slot;
   TimedWait* wait;
@@ -90,7 +95,9 @@ WaitSlot* claimSlot() {
 bool isPoll(Nanoseconds duration, TimedWait::Kind kind) {
   ThreadState& state = thisThread;
   if (kind == TimedWait::Kind::ScriptSleep && !state.onlyPolls) {
-    state.shortSleeps = duration <= kLongestScriptPoll ? state.shortSleeps + 1 : 0;
+    state.shortSleeps = duration <= kLongestScriptPoll
+                            ? std::min(state.shortSleeps, kScriptSleepsBeforePolling) + 1
+                            : 0;
     return state.shortSleeps > kScriptSleepsBeforePolling;
   }
   if (duration > kLongestPoll) {
@@ -133,7 +140,9 @@ timespec timespecOf(Nanoseconds time) {
 
 TimedWait::TimedWait(Nanoseconds duration, Kind kind) {
   const Nanoseconds now = simulatedNow();
-  deadline_ = now + duration;
+  const bool spins =
+      duration <= kLongestSpin && thisThread.shortSleeps > kScriptSleepsBeforePolling;
+  deadline_ = now + (spins ? kSpinBackOff : duration);
   list(now, kind);
 }
 
@@ -148,16 +157,19 @@ TimedWait::TimedWait(clockid_t clock, const timespec& time, Kind kind)
 void TimedWait::list(Nanoseconds now, Kind kind) {
   ThreadState& state = thisThread;
   const Nanoseconds offset = clockOffset();
-  realDeadline_ = timespecOf(given_ - offset);
-  outer_ = state.wait;
-  state.wait = this;
   if (state.slot == nullptr) {
     state.slot = claimSlot();
   }
+  const bool polls = isPoll(deadline_ - now, kind);
+  const bool isHeld = polls && state.slot != nullptr && page.load()->holdsPolls;
+  heldFor_ = isHeld ? kLongestHold : 0;
+  realDeadline_ = timespecOf(given_ - offset + heldFor_);
+  outer_ = state.wait;
+  state.wait = this;
   if (WaitSlot* slot = state.slot) {
     slot->start.store(now, std::memory_order_relaxed);
-    slot->offset.store(offset, std::memory_order_relaxed);
-    slot->isPoll.store(isPoll(deadline_ - now, kind), std::memory_order_relaxed);
+    slot->offset.store(isHeld ? -1 : offset, std::memory_order_relaxed);
+    slot->isPoll.store(polls, std::memory_order_relaxed);
     slot->repeats.store(state.lastRanOut && kind == Kind::Wait, std::memory_order_relaxed);
     slot->deadline.store(deadline_, std::memory_order_release);
   }
@@ -177,7 +189,10 @@ TimedWait::~TimedWait() {
 
 Nanoseconds TimedWait::left() const { return std::max<Nanoseconds>(deadline_ - simulatedNow(), 0); }
 
-void TimedWait::onNudge() { realDeadline_ = timespecOf(given_ - clockOffset()); }
+void TimedWait::onNudge() {
+  heldFor_ = 0;
+  realDeadline_ = timespecOf(given_ - clockOffset());
+}
 
 bool takeNudge() {
   const bool nudged = thisThread.nudged != 0;

@@ -52,14 +52,16 @@ class TimedWait {
 
   // For the real call. The nudge rewrites it, so libc's own retries see that it has passed.
   const timespec* realDeadline() const { return &realDeadline_; }
-  Nanoseconds left() const;
+  Nanoseconds realTimeLeft() const { return left() + heldFor_; }
   void onNudge();
 
  private:
   void list(Nanoseconds now, Kind kind);
+  Nanoseconds left() const;
 
   Nanoseconds deadline_;
   Nanoseconds given_ = 0;
+  volatile Nanoseconds heldFor_ = 0;
   timespec realDeadline_{};
   TimedWait* outer_;  // A signal's handler may wait too.
 };
@@ -85,9 +87,9 @@ auto waitAtMost(const timespec* limit, Call call, TimedWait::Kind kind = TimedWa
   if (!clockIsShared() || !isValid(limit) || nanosecondsOf(*limit) == 0) {
     return despiteNudges([&] { return call(limit); });
   }
-  const TimedWait wait(nanosecondsOf(*limit), kind);
+  TimedWait wait(nanosecondsOf(*limit), kind);
   return despiteNudges([&] {
-    const timespec left = timespecOf(wait.left());
+    const timespec left = timespecOf(wait.realTimeLeft());
     return call(&left);
   });
 }
@@ -99,7 +101,7 @@ auto waitUntil(clockid_t clock, const timespec* deadline, Call call,
   if (!clockIsShared() || !isValid(deadline) || !isSimulated(clock)) {
     return call(deadline);
   }
-  const TimedWait wait(clock, *deadline, kind);
+  TimedWait wait(clock, *deadline, kind);
   return despiteNudges([&] { return call(wait.realDeadline()); });
 }
 

@@ -13,11 +13,14 @@ from pgsim.job.supervisor import supervise
 from pgsim.native.installation import default_device, find_torch
 
 _FAULT = "hang rank=2 step=3"
-_TIMEOUT_MESSAGE = "Watchdog caught collective operation timeout"
-_FIRST_REPORT = re.compile(rf"ProcessGroup\w+\.cpp:\d+\] .*{_TIMEOUT_MESSAGE}.*")
+# On an NPU the device times out before the watchdog does.
+_TIMEOUT = re.compile(
+    r"ProcessGroup\w+\.cpp:\d+\] .*Watchdog caught collective operation timeout.*"
+    r"|EI0002: .*?times out\."
+)
 _INTRODUCTION = f"""\
 A plain DDP job trains on 4 simulated devices, with the fault '{_FAULT}'.
-Its timeout is 8 s, and any wait for dumps is cut from 60 s to 2 s.
+Its timeouts are the stock ones, and the wait for them is skipped.
 Of torch's long error output, only the timeouts are shown.
 """
 
@@ -27,13 +30,19 @@ class _Digest:
 
     def __init__(self) -> None:
         self._partial = b""
+        self._shown: set[str] = set()
 
     def __call__(self, data: bytes) -> None:
         *lines, self._partial = (self._partial + data).split(b"\n")
         for line in (raw.decode(errors="replace") for raw in lines):
             if line.startswith(("4 ranks on", "step ")):
                 print(f"  {line}", flush=True)
-            elif (timeout := _FIRST_REPORT.search(line)) and "terminated" not in line:
+            elif (
+                (timeout := _TIMEOUT.search(line))
+                and timeout[0] not in self._shown
+                and "terminated" not in line
+            ):
+                self._shown.add(timeout[0])
                 print(f"  {timeout[0]}", flush=True)
 
 
@@ -50,15 +59,17 @@ def run_demo() -> int:
             world_size=4,
             faults=[_FAULT],
             out=folder,
-            env={**environment, "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "500"},
+            env=environment,
         )
         run = supervise(request, [Outlet(_Digest())])
         output = run.output
     if run.interrupted_by:
         return run.exit_code
     print(f"\n{summarize(run, with_folder=False)}")
-    if run.errors or run.outcome != "failed" or _TIMEOUT_MESSAGE not in output:
+    if run.errors or run.outcome != "failed" or not _TIMEOUT.search(output):
         raise PgsimError(f"the demo did not end as it should. Its output ended:\n{output[-4000:]}")
-    print("One rank hung, its peers blocked, and torch's own watchdog ended the job. Now yours:")
+    print(
+        "One rank hung, its peers blocked, and the backend's own timeout ended the job. Now yours:"
+    )
     print(f"  pgsim run --fault '{_FAULT}' -- torchrun --nproc-per-node 4 train.py")
     return 0

@@ -1,14 +1,10 @@
 """The job that `pgsim demo` breaks. It is plain PyTorch and knows nothing of pgsim."""
 
 import os
-from datetime import timedelta
-from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import nn
-
-TIMEOUT = timedelta(seconds=8)
 
 
 def main() -> None:
@@ -20,11 +16,8 @@ def main() -> None:
     dist.init_process_group(dist.get_default_backend_for_device(device))
     model = nn.parallel.DistributedDataParallel(net)
     group = dist.distributed_c10d._get_default_group()
-    # Shortened only now, so that a slow start cannot trip it.
-    backend: Any = group._get_backend(device)
-    backend._set_default_timeout(TIMEOUT)
     if group.rank() == 0:
-        print(f"{group.size()} ranks on {type(backend).__name__}")
+        print(f"{group.size()} ranks on {type(group._get_backend(device)).__name__}")
 
     for step in range(1, 6):
         batch = torch.randn(64, 16, device=device)

@@ -58,5 +58,5 @@ if rank == 0:
     dist.all_reduce(x)
 torch.npu.synchronize()
 """
-    run = run_job(script(START + source), world_size=2, env={"HCCL_EXEC_TIMEOUT": "3"})
+    run = run_job(script(START + source), world_size=2)
     assert run.exit_code == 1 and "EI0002" in run.output, run.output

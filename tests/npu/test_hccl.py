@@ -17,7 +17,8 @@ QUEUE_MODES = pytest.mark.parametrize("queue", ["0", "1", "2"])
 
 @QUEUE_MODES
 def test_the_device_times_out_before_the_watchdog(train, queue):
-    run = train("hang rank=1 step=3", env={"HCCL_EXEC_TIMEOUT": "5", "TASK_QUEUE_ENABLE": queue})
+    run = train("hang rank=1 step=3", env={"TASK_QUEUE_ENABLE": queue})
+    assert 1836 <= run.simulated_seconds < 1950
     assert run.exit_code == 1 and "[1] step 2" in run.output and "step 3" not in run.output
     assert re.search(r"error code is 507048[\s\S]*EI0002", run.output), run.output
     assert "Watchdog caught" not in run.output
