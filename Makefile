@@ -32,8 +32,9 @@ python-test-%: .venv/%/.ready
 	.venv/$*/bin/pgsim build
 	.venv/$*/bin/python -m pytest tests --device $* -n 2 --dist worksteal
 
-test-slow: $(READY)
-	$(VENV)/bin/python -m pytest tests -m slow
+test-slow: $(READY) .venv/npu/.ready
+	$(VENV)/bin/python -m pytest tests --device cuda -m slow
+	.venv/npu/bin/python -m pytest tests --device npu -m slow
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .

@@ -98,6 +98,7 @@ def test_a_sticky_error_and_a_restart_end_with_the_clean_weights(
     assert [fault.fired for fault in run.faults] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_lost_device_stays_lost_for_the_restart(run_job, train_script):
     run = run_job(*TORCHRUN, train_script, faults=["device_error rank=1 step=2 code=lost"])
     assert (run.outcome, run.attempts) == ("failed", 2)

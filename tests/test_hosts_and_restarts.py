@@ -29,6 +29,7 @@ def test_a_chain_fires_on_ranks_that_only_sleep(run_job, script):
     assert signals(run)[2] == signals(run)[3] == "SIGKILL"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lasts", "outcome"), [("", "failed"), ("for=1ms", "completed")])
 def test_a_host_takes_no_restart_while_it_is_down(run_job, train_script, lasts, outcome):
     run = run_job(

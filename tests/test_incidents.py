@@ -34,7 +34,7 @@ SYMPTOMS = {
         (1, TIMEOUT, r"!destroyed after \d\d? s", "dumps: rank_0$")
     ],
     "Abort hangs when two communicators are stuck": [
-        (124, "in _abort_process_group"),
+        (1, "ProcessGroup abort timed out"),
         (0, "aborted"),
     ],
     "Two ranks on one GPU": [
@@ -65,7 +65,10 @@ def documented_commands():
         commands = re.findall(r"^.*pgsim run .*$", section, re.MULTILINE)
         if heading.startswith("NPU") == (DEVICE == "npu"):
             for command, symptoms in zip(commands, SYMPTOMS[heading], strict=True):
-                yield pytest.param(command, symptoms, id=heading)
+                is_slow = "torchrun" in command or "two_launchers" in command
+                yield pytest.param(
+                    command, symptoms, id=heading, marks=[pytest.mark.slow] * is_slow
+                )
 
 
 @pytest.mark.parametrize(("command", "symptoms"), list(documented_commands()))
