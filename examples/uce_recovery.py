@@ -40,7 +40,8 @@ class Coordinator:
         """Returns whether `work` succeeded on every rank. If not, the device has been stopped."""
         self.attempts += 1
         verdict = f"verdict {self.attempts}"
-        monitor = threading.Thread(target=self.stop_on_failure, args=(verdict,), daemon=True)
+        over = threading.Event()
+        monitor = threading.Thread(target=self.stop_on_failure, args=(verdict, over), daemon=True)
         monitor.start()
         try:
             work()
@@ -48,17 +49,22 @@ class Coordinator:
             if self.store.add(f"successes {self.attempts}", 1) == dist.get_world_size():
                 self.store.set(verdict, "ok")
         except RuntimeError as error:
-            if not (cause := RECOVERABLE.search(str(error))):
+            cause = RECOVERABLE.search(str(error))
+            if not cause and not self.store.check([verdict]):
                 raise
-            say(cause[0])
+            say(cause[0] if cause else "cut short by the stop")
             self.store.set(verdict, "failed")
+        over.set()
         monitor.join()
         return self.store.get(verdict) == b"ok"
 
-    def stop_on_failure(self, verdict: str) -> None:
+    def stop_on_failure(self, verdict: str, over: threading.Event) -> None:
         """Frees a main thread that is blocked behind a collective."""
         if self.store.clone().get(verdict) != b"ok":
             torch_npu.npu.stop_device(self.device)
+            # With the task queue off, a stop does not reach the work that comes after it.
+            while not over.wait(1):
+                torch_npu.npu.stop_device(self.device)
 
     def meet(self, place: str) -> None:
         self.store.set(f"{place} {self.attempts} {dist.get_rank()}", "")

@@ -32,8 +32,8 @@ def test_recovery_ends_with_the_clean_weights(
     faults, env = [f"{fault} rank=1 step=3"], {"TASK_QUEUE_ENABLE": queue}
     run = run_job(RECOVERY, *args, world_size=2, faults=faults, env=env)
     assert (run.exit_code, weights(run)) == (0, undisturbed), run.output
-    for line in (f"[1] {message}", "[0] FORCE STOP", f"[1] memory is damaged: {damages}"):
-        assert line in run.output
+    assert f"[1] {message}" in run.output and f"[1] memory is damaged: {damages}" in run.output
+    assert "[0] FORCE STOP" in run.output or queue == "0"
 
 
 def test_a_second_fault_on_another_rank_is_recovered_too(run_job, undisturbed):
