@@ -16,6 +16,8 @@ from pgsim.errors import PgsimError
 
 TESTED_TORCH = {"cuda": "2.14.1", "npu": "2.13.0", "cpu": "2.13.0"}
 CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
+# Read at import, as a first read from two threads at once can give None.
+_PYTHON_ABI = sysconfig.get_config_var("SOABI")
 
 
 def pip_install(*requirements: str) -> str:
@@ -45,7 +47,7 @@ class Torch:
     @property
     def identity(self) -> list[str | None]:
         """What a build depends on."""
-        return [self.version, self.git_version, self.npu_version, sysconfig.get_config_var("SOABI")]
+        return [self.version, self.git_version, self.npu_version, _PYTHON_ABI]
 
 
 def default_device() -> str:
