@@ -8,7 +8,7 @@ from collections.abc import Callable
 import pgsim
 from pgsim.errors import PgsimError
 from pgsim.native import build, toolchain
-from pgsim.native.installation import TESTED_TORCH, find_torch, find_vendor_headers, pip_install
+from pgsim.native.installation import TESTED_TORCH, find_torch, find_vendor_headers, get_cuda_torch
 
 _SMOKE_TEST = """
 import pgsim
@@ -36,8 +36,7 @@ def _torch() -> str:
         not torch.is_tested
     )
     if torch.device == "cpu":
-        cuda_build = pip_install("--force-reinstall", f"torch=={TESTED_TORCH['cuda']}")
-        warning += f". It is not a CUDA build, so faults go into Gloo. For NCCL: {cuda_build}"
+        warning += f". It is not a CUDA build, so faults go into Gloo. For NCCL: {get_cuda_torch()}"
     return f"{torch.version}{partner}, so the device is {torch.device}{warning}"
 
 

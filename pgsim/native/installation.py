@@ -70,7 +70,7 @@ def find_torch(device: str | None = None) -> Torch:
             "Fix: simulate CUDA in an environment of its own"
         )
     if folder is None:
-        raise PgsimError(f"torch is not installed. Fix: {_get_cuda_torch()}")
+        raise PgsimError(f"torch is not installed. Fix: {get_cuda_torch()}")
     if device == "cpu":
         facts = _version_facts(folder)
         return Torch(folder, facts["__version__"], facts.get("git_version", ""), cuda="")
@@ -88,7 +88,7 @@ def read_torch(folder: Path, npu_folder: Path | None = None) -> Torch:
     if npu_folder is None and not cuda:
         raise PgsimError(
             f"torch {version} is not a CUDA build, so it has no ProcessGroupNCCL. "
-            f"The CUDA build needs no GPU. Fix: {_get_cuda_torch()}"
+            f"The CUDA build needs no GPU. Fix: {get_cuda_torch()}"
         )
     npu_version = None if npu_folder is None else _version_facts(npu_folder)["__version__"]
     return Torch(folder, version, facts.get("git_version", ""), cuda, npu_folder, npu_version)
@@ -104,7 +104,7 @@ def _version_facts(folder: Path) -> dict[str, str]:
     return dict(re.findall(r"""^(\w+)[^=\n]*= *['"](.*)['"]""", text, re.MULTILINE))
 
 
-def _get_cuda_torch() -> str:
+def get_cuda_torch() -> str:
     return pip_install("--force-reinstall", f"torch=={TESTED_TORCH['cuda']}")
 
 
@@ -120,7 +120,7 @@ def find_vendor_headers(torch: Torch) -> dict[str, Path]:
     if int(major) < 13:
         raise PgsimError(
             f"torch {torch.version} is built for CUDA {torch.cuda}, and pgsim needs CUDA 13. "
-            f"Fix: {_get_cuda_torch()}"
+            f"Fix: {get_cuda_torch()}"
         )
     cuda, pinned = f"nvidia/cu{major}/include", f"=={torch.cuda}.*"
     wheels = {
