@@ -36,6 +36,7 @@ target_link_libraries(pgsim_backend PUBLIC torch_wheel pgsim_core)
 # pybind11 is torch's own copy, because another would not know torch's types.
 Python_add_library(pgsim_torch MODULE csrc/torch/${device}_module.cpp)
 target_link_libraries(pgsim_torch PRIVATE pgsim_backend torch_python)
+target_compile_definitions(pgsim_torch PRIVATE PY_SSIZE_T_CLEAN)
 set_target_properties(pgsim_torch PROPERTIES CXX_VISIBILITY_PRESET hidden)
 set_target_properties(pgsim_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

@@ -12,9 +12,12 @@ if TYPE_CHECKING:
     from pgsim.devices import simulate_devices
     from pgsim.errors import PgsimError, UsageError
     from pgsim.guard.internevo import llm_timeout
+    from pgsim.job.replay import replay
     from pgsim.job.report import Run
     from pgsim.job.spawn import spawn
+    from pgsim.job.stored import load
     from pgsim.job.supervisor import run
+    from pgsim.search.explore import explore
     from pgsim.SimulatedProcessGroup import SimulatedProcessGroup
     from pgsim.timeout import timeout
 
@@ -24,7 +27,10 @@ __all__ = [
     "Run",
     "SimulatedProcessGroup",
     "UsageError",
+    "explore",
     "llm_timeout",
+    "load",
+    "replay",
     "run",
     "simulate_devices",
     "spawn",
@@ -36,7 +42,10 @@ _HOMES = {
     "Run": "pgsim.job.report",
     "SimulatedProcessGroup": "pgsim.SimulatedProcessGroup",
     "UsageError": "pgsim.errors",
+    "explore": "pgsim.search.explore",
     "llm_timeout": "pgsim.guard.internevo",
+    "load": "pgsim.job.stored",
+    "replay": "pgsim.job.replay",
     "run": "pgsim.job.supervisor",
     "simulate_devices": "pgsim.devices",
     "spawn": "pgsim.job.spawn",

@@ -3,11 +3,14 @@
 import signal
 import sys
 import traceback
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated
 
 import typer
 
 import pgsim
+from pgsim import cli_options as shared
+from pgsim.cli_options import option
 from pgsim.errors import Interrupted, PgsimError, UsageError
 from pgsim.job.report import EXIT_PGSIM, EXIT_USAGE
 
@@ -18,10 +21,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-
-
-def _option(name: str, metavar: str, meaning: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=meaning, show_default=False)
 
 
 def _print_version(wanted: bool) -> None:
@@ -39,56 +38,29 @@ def _pgsim(
     """Break a distributed PyTorch job on purpose, with no accelerator."""
 
 
-# Values stay text here, so that the command line and pgsim.run share their checks and messages.
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND...", show_default=False)],
-    world_size: Annotated[
-        str | None, _option("-n", "N", "Start N ranks of a Python script, as torchrun would.")
-    ] = None,
+    command: shared.Command,
+    world_size: shared.WorldSize = None,
+    restarts: shared.Restarts = None,
     fault: Annotated[
-        list[str] | None, _option("--fault", "SPEC", "A fault; see `pgsim faults`. Repeatable.")
+        list[str] | None, option("--fault", "SPEC", "A fault; see `pgsim faults`. Repeatable.")
     ] = None,
-    plan: Annotated[list[str] | None, _option("--plan", "FILE", "A YAML or JSON plan.")] = None,
+    plan: Annotated[list[str] | None, option("--plan", "FILE", "A YAML or JSON plan.")] = None,
     expect: Annotated[
-        str | None, _option("--expect", "OUTCOME", "Exit 0 if the job has this outcome, else 1.")
+        str | None, option("--expect", "OUTCOME", "Exit 0 if the job has this outcome, else 1.")
     ] = None,
-    seed: Annotated[str | None, _option("--seed", "N", "Seed for every random choice.")] = None,
-    out: Annotated[
-        str | None, _option("--out", "DIR", "The run's folder. Default: new, under pgsim-runs/.")
-    ] = None,
-    device: Annotated[
-        str | None, _option("--device", "cuda|npu|cpu", "Default: what the wheels are for.")
-    ] = None,
-    hardware: Annotated[
-        bool, typer.Option("--hardware", help="Inject into this machine's real devices.")
-    ] = False,
-    hosts: Annotated[
-        str | None, _option("--hosts", "N", "Spread the ranks over N simulated hosts. Default: 1.")
-    ] = None,
-    mismatch: Annotated[
-        str | None,
-        _option("--mismatch", "hang|corrupt", "When ranks disagree on a call. Default: hang."),
-    ] = None,
-    send_buffer: Annotated[
-        str | None,
-        _option("--send-buffer", "SIZE", "A larger send blocks until received. Default: 1MiB."),
-    ] = None,
-    devices: Annotated[
-        str | None, _option("--devices", "N", "Per host. Default: 8, or its ranks if more.")
-    ] = None,
-    device_memory: Annotated[
-        str | None, _option("--device-memory", "SIZE", "Of each device. Default: 8GiB.")
-    ] = None,
-    clock: Annotated[
-        str | None, _option("--clock", "skip|real", "Whether idle time is skipped. Default: skip.")
-    ] = None,
-    deadline: Annotated[
-        str | None,
-        _option(
-            "--deadline", "DURATION", "With no progress for this long it has hung. Default: 2h."
-        ),
-    ] = None,
+    seed: shared.Seed = None,
+    out: shared.Out = None,
+    device: shared.Device = None,
+    hardware: shared.Hardware = False,
+    hosts: shared.Hosts = None,
+    mismatch: shared.Mismatch = None,
+    send_buffer: shared.SendBuffer = None,
+    devices: shared.Devices = None,
+    device_memory: shared.DeviceMemory = None,
+    clock: shared.Clock = None,
+    deadline: shared.Deadline = None,
 ) -> None:
     """Run a job on simulated devices and inject faults.
 
@@ -111,6 +83,7 @@ def run(
         faults=fault or (),
         plan=plan[0] if plan else None,
         world_size=world_size,
+        restarts=restarts,
         device=device,
         hardware=hardware,
         hosts=hosts,
@@ -127,6 +100,157 @@ def run(
     result = supervise(request, outlets_to_own_streams())
     sys.stderr.write(summarize(result))
     raise typer.Exit(result.exit_code)
+
+
+@app.command()
+def report(folder: shared.Folder) -> None:
+    """Show an earlier run's summary, and write its report.html and trace.json if they are missing.
+
+    Exits with 2 if there is no run that this pgsim can open, and 125 if it was cut short.
+    """
+    from pgsim.job.folder import RunFolder
+    from pgsim.job.stored import open_stored
+    from pgsim.job.summary import summarize
+    from pgsim.views import write_views
+
+    stored = open_stored(Path(folder))
+    print(summarize(stored.run, with_folder=False, is_whole=not stored.flaw), end="")
+    page, trace = stored.run.folder / "report.html", stored.run.folder / "trace.json"
+    if not RunFolder(stored.run.folder).is_in_use:
+        try:
+            if stored.flaw or not (page.exists() and trace.exists()):
+                write_views(stored.run, stored.history)
+            print(f"pgsim: the page is {page}")
+        except OSError as error:
+            print(f"pgsim: cannot write {page}: {error.strerror}", file=sys.stderr)
+    raise typer.Exit(EXIT_PGSIM if stored.flaw else 0)
+
+
+@app.command()
+def replay(folder: shared.Folder, out: shared.Out = None) -> None:
+    """Run an earlier run's command again, with the same faults at the same logical points.
+
+    The ranks may interleave differently. It says if the outcome differs, and exits as `run` does.
+    """
+    from pgsim.job.output import outlets_to_own_streams
+    from pgsim.job.replay import describe_replay, request_to_repeat
+    from pgsim.job.stored import open_stored
+    from pgsim.job.summary import summarize
+    from pgsim.job.supervisor import supervise
+
+    stored = open_stored(Path(folder))
+    request = request_to_repeat(stored.run, out)
+    if stored.flaw:
+        print(f"pgsim: {stored.flaw}; its command and plan are on record", file=sys.stderr)
+    result = supervise(request, outlets_to_own_streams())
+    sys.stderr.write(summarize(result))
+    if not stored.flaw and not result.interrupted_by:
+        sys.stderr.write(describe_replay(stored.run, result))
+    raise typer.Exit(result.exit_code)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def explore(
+    command: shared.Command,
+    world_size: shared.WorldSize = None,
+    restarts: shared.Restarts = None,
+    property: Annotated[
+        str | None,
+        option("--property", "completes|never-hangs", "What must hold. Default: completes."),
+    ] = None,
+    same: Annotated[
+        str | None,
+        option("--same", "REGEX", "What it matches in the output must be as in the clean run."),
+    ] = None,
+    check: Annotated[
+        str | None,
+        option("--check", "COMMAND", "Must exit with 0. It gets $PGSIM_TRIAL and $PGSIM_CLEAN."),
+    ] = None,
+    kind: Annotated[
+        list[str] | None,
+        option("--kind", "KIND", "A kind to try, with any keys of its own. Repeatable."),
+    ] = None,
+    preset: Annotated[
+        str | None,
+        option("--preset", "fleet", "Draw kinds in a fleet's proportions (second-hand figures)."),
+    ] = None,
+    call: Annotated[
+        list[str] | None, option("--call", "NAME", "Also try faults at this function. Repeatable.")
+    ] = None,
+    budget: Annotated[
+        str | None, option("--budget", "DURATION", "Real time to search for. Default: 10m.")
+    ] = None,
+    trials: Annotated[str | None, option("--trials", "N", "Stop after N trials in all.")] = None,
+    jobs: Annotated[
+        str | None, option("--jobs", "N", "Trials at a time. Default: one for each core.")
+    ] = None,
+    ray: Annotated[
+        bool, typer.Option("--ray", help="Run trials on Ray, at $RAY_ADDRESS if set.")
+    ] = False,
+    list_only: Annotated[
+        bool, typer.Option("--list", help="Only list the job's fault points.")
+    ] = False,
+    seed: shared.Seed = None,
+    out: shared.Out = None,
+    device: shared.Device = None,
+    hardware: shared.Hardware = False,
+    hosts: shared.Hosts = None,
+    mismatch: shared.Mismatch = None,
+    send_buffer: shared.SendBuffer = None,
+    devices: shared.Devices = None,
+    device_memory: shared.DeviceMemory = None,
+    clock: shared.Clock = None,
+    deadline: shared.Deadline = None,
+) -> None:
+    """Find the faults that a job does not survive, and shrink each to a minimal plan.
+
+    \b
+    pgsim explore --same 'weights \\w+' -n 2 --restarts 3 train.py --checkpoints {PGSIM_SCRATCH}
+
+    {PGSIM_SCRATCH} becomes a new folder in each trial. The same --out resumes a search.
+    Exits with 1 if it found a failure, and 125 if no trial's faults fired.
+    """
+    from pgsim.search.explore import explore
+    from pgsim.search.search import Exploration
+    from pgsim.search.summary import describe_exploration, describe_points
+    from pgsim.words import printable
+
+    def show(result: Exploration) -> None:
+        for line in describe_points(result.points) if list_only else describe_exploration(result):
+            print(printable(line))
+
+    result = explore(
+        command,
+        property=property,
+        same=same,
+        check=check,
+        kinds=kind or (),
+        preset=preset,
+        calls=call or (),
+        budget=budget,
+        trials=trials,
+        jobs=jobs,
+        ray=ray,
+        list_only=list_only,
+        seed=seed,
+        out=out,
+        echo=True,
+        on_end=show,
+        world_size=world_size,
+        restarts=restarts,
+        device=device,
+        hardware=hardware,
+        hosts=hosts,
+        mismatch=mismatch,
+        send_buffer=send_buffer,
+        devices=devices,
+        device_memory=device_memory,
+        clock=clock,
+        deadline=deadline,
+    )
+    if not list_only and result.trials == result.unfired:
+        raise PgsimError("no trial ran to its end with its faults fired, so nothing is proved")
+    raise typer.Exit(bool(result.bugs))
 
 
 @app.command()
@@ -161,11 +285,7 @@ def faults() -> None:
 
 
 @app.command()
-def build(
-    device: Annotated[
-        str | None, _option("--device", "cuda|npu|cpu", "Default: what the wheels are for.")
-    ] = None,
-) -> None:
+def build(device: shared.Device = None) -> None:
     """Build the simulator for the installed torch now, and print where it is."""
     from pgsim.devices import choose_vendor
     from pgsim.native.build import ensure_built

@@ -130,6 +130,18 @@ def clean_weights(tmp_path_factory, train_script):
     return weights(run)
 
 
+@pytest.fixture(scope="session")
+def markup_run(tmp_path_factory):
+    """Rank 1 is killed, and raises an exception after the restart."""
+    return pgsim.run(
+        [JOBS / "markup.py"],
+        world_size=2,
+        restarts=1,
+        faults="kill rank=1 op=all_reduce nth=3",
+        out=tmp_path_factory.mktemp("markup"),
+    )
+
+
 @pytest.fixture
 def train(run_job, train_script):
     """Runs examples/train.py on two ranks."""

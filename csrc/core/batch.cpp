@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/inspect.h"
+
 namespace pgsim {
 
 bool Batch::take(const CollectiveEffect& effect, int rank, int size) {
@@ -29,6 +31,9 @@ bool Batch::take(const CollectiveEffect& effect, int rank, int size) {
 }
 
 void Batch::append(Batch call) {
+  for (const Part& part : call.parts) {
+    parts.push_back({part.call, collectives.size() + part.first, part.count});
+  }
   std::ranges::move(call.collectives, std::back_inserter(collectives));
   std::ranges::move(call.transfers, std::back_inserter(transfers));
   std::ranges::move(call.effects, std::back_inserter(effects));
@@ -39,6 +44,35 @@ void Batch::applyDamage(Corruption::In side) const {
   for (const auto& [buffer, corruption] : damage) {
     if (corruption.in == side) {
       corrupt(buffer.data, buffer.count, buffer.type, corruption);
+    }
+  }
+}
+
+void Batch::traceAs(const TracedCall& call) {
+  if (call) {
+    call.addPart();
+    parts.push_back({call, 0, collectives.size()});
+  }
+}
+
+void Batch::inspectInputs(int rank, int size) const {
+  for (const Part& part : parts) {
+    for (const Collective& call : std::span(collectives).subspan(part.first, part.count)) {
+      if (holdsNonFinite(call.input, inputCountOf(call, rank, size), call.type)) {
+        part.call.flag(CallRecord::kNonFiniteInput);
+      }
+    }
+  }
+}
+
+void Batch::inspectOutputs(int rank, int size) const {
+  for (const Part& part : parts) {
+    for (const Collective& call : std::span(collectives).subspan(part.first, part.count)) {
+      if (call.kind == CollectiveKind::AllReduce || call.kind == CollectiveKind::AllGather ||
+          call.kind == CollectiveKind::Broadcast) {
+        const size_t bytes = outputCountOf(call, rank, size) * widthOf(call.type);
+        part.call.addFingerprint(fingerprintOf(call.output, bytes));
+      }
     }
   }
 }

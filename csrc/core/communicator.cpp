@@ -174,28 +174,39 @@ void Communicator::derive(const std::vector<int>& callers, int color, int key,
   }
 }
 
+// Ends when its task is destroyed, so also if a failed device drops it.
+struct Communicator::Flight {
+  const Batch batch;
+  Job::Counter& inFlight;
+  Job::Counter& activity;
+  const std::shared_ptr<Latch> done = std::make_shared<Latch>();
+  bool succeeded = false;
+
+  ~Flight() {
+    for (const Batch::Part& part : batch.parts) {
+      part.call.endPart(succeeded);
+    }
+    --inFlight;
+    ++activity;
+    done->open();
+  }
+};
+
 void Communicator::launch(Stream& stream, Batch batch) {
-  // Opens when the task is destroyed, so also if a failed device drops it.
-  const auto done = std::make_shared<Latch>();
   ++inFlight_;
   ++activity_;
-  std::shared_ptr<void> opener(nullptr,
-                               [done, &inFlight = inFlight_, &activity = activity_](void*) {
-                                 --inFlight;
-                                 ++activity;
-                                 done->open();
-                               });
+  std::shared_ptr<Flight> flight(new Flight{std::move(batch), inFlight_, activity_});
   {
     const std::lock_guard lock(mutex_);
-    stream.waitFor(std::exchange(lastBatch_, done));
+    stream.waitFor(std::exchange(lastBatch_, flight->done));
   }
   // A batch that is cut short leaves the ranks out of step, so the later ones cannot run either.
   auto interrupt =
       device_.health().onInterruption([self = shared_from_this()] { self->dropBatches(); });
-  stream.launch([this, interrupt = std::move(interrupt), batch = std::move(batch),
-                 opener = std::move(opener)] {
+  stream.launch([this, interrupt = std::move(interrupt), flight = std::move(flight)] {
     endpoint_->limitWaitsTo(limits_.batch);
-    if (execute(batch)) {
+    flight->succeeded = execute(flight->batch);
+    if (flight->succeeded) {
       ++progress_;
     } else if (!dropsBatches()) {
       const CommFailure timeout(CommError::BatchTimeout, limits_.describeTimeout());
@@ -206,8 +217,15 @@ void Communicator::launch(Stream& stream, Batch batch) {
 }
 
 bool Communicator::execute(const Batch& batch) {
+  if (dropsBatches()) {
+    return false;
+  }
+  for (const Batch::Part& part : batch.parts) {
+    part.call.start();
+  }
   for (const CollectiveEffect& effect : batch.effects) {
     if (effect.error != CommError::None) {
+      logCommFailure(site_.job, effect.message);
       fail(CommFailure(effect.error, effect.message));
     }
     if (!endpoint_->hang(effect.holdFor)) {
@@ -215,11 +233,18 @@ bool Communicator::execute(const Batch& batch) {
     }
   }
   batch.applyDamage(Corruption::In::Input);
+  for (const Batch::Part& part : batch.parts) {
+    part.call.enter();
+  }
+  batch.inspectInputs(rank(), size());
   const bool finished =
       std::ranges::all_of(batch.collectives,
                           [&](const Collective& next) { return collectives_->run(next); }) &&
       transfers_->run(batch.transfers);
   batch.applyDamage(Corruption::In::Output);
+  if (finished) {
+    batch.inspectOutputs(rank(), size());
+  }
   return finished;
 }
 
@@ -270,6 +295,9 @@ void Communicator::fail(const CommFailure& failure) {
   const std::lock_guard lock(mutex_);
   if (!failure_) {
     failure_ = failure;
+    if (failure.code() == CommError::LinkDown) {
+      logLinkFailure(site_.job, failure.what());
+    }
   }
 }
 

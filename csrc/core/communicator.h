@@ -76,6 +76,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   GroupLabel& label() { return label_; }
 
  private:
+  struct Flight;
+
   std::vector<int> everyone() const;
   // Returns what each of `callers` gave. Exchanges for different purposes are counted apart.
   std::vector<Proposal> exchange(const std::vector<int>& callers, int purpose,

@@ -1,10 +1,38 @@
 #include "core/device_health.h"
 
+#include "core/job.h"
+
 namespace pgsim {
+namespace {
+
+std::string_view describe(DeviceError error) {
+  switch (error) {
+    case DeviceError::Assert:
+      return "a device-side assert";
+    case DeviceError::IllegalAddress:
+      return "an illegal address";
+    case DeviceError::Uce:
+      return "an uncorrectable memory error";
+    case DeviceError::Ecc:
+      return "an ECC error";
+    case DeviceError::Link:
+      return "a link error";
+    case DeviceError::Lost:
+      return "the loss of the device";
+    case DeviceError::RetryFailed:
+      return "a failed retry";
+    default:
+      return "a timeout";
+  }
+}
+
+}  // namespace
 
 void DeviceHealth::fail(DeviceError error, std::string message) {
   std::unique_lock lock(mutex_);
   if (!failed_) {
+    Job::instance().log(error == DeviceError::CommTimeout ? "device_timeout" : "device_failed",
+                        {{"error", describe(error)}});
     change(std::move(lock), {error, std::move(message), Clock::now()});
   }
 }

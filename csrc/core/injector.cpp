@@ -14,6 +14,7 @@ namespace {
 // These keep the log of a job that runs without end bounded.
 constexpr size_t kMaxGroupsLogged = 64;
 constexpr int64_t kMaxFiringsLogged = 100;
+constexpr int64_t kMaxMomentsLogged = 2000;
 
 bool isLeftToCaller(const Fault& fault) {
   switch (fault.kind) {
@@ -63,6 +64,7 @@ void Injector::forgetProcess() {
   expected_.reset();
   position_ = {};
   timerRuns_ = false;
+  momentsLogged_ = 0;
   opsSeen_.clear();
   groupsSeen_.clear();
   matcher_.forgetMatches();
@@ -177,9 +179,13 @@ void Injector::reachLibraryCall(std::string_view op, Communicator& communicator,
     std::erase_if(ticket->effects, [&](const CollectiveEffect& effect) {
       return call.take(effect, communicator.rank(), communicator.size());
     });
-  } else if (hasFaults() && !bypassesStandIns_) {
-    call.effects = effectsOnDevice(
-        reach({.trigger = Trigger::Collective, .op = op, .group = &label, .inLibrary = true}));
+    call.traceAs(ticket->traced);
+  } else if (!bypassesStandIns_) {
+    if (hasFaults()) {
+      call.effects = effectsOnDevice(
+          reach({.trigger = Trigger::Collective, .op = op, .group = &label, .inLibrary = true}));
+    }
+    call.traceAs(Trace::instance().begin({}));
   }
 }
 
@@ -194,6 +200,7 @@ void Injector::reachCommInit() {
     moment.seq = ticket->seq;
   }
   for (const Fault& fault : reach(moment)) {
+    logCommFailure(job_, describeCommError(fault));
     throw CommFailure(fault.error, describeCommError(fault));
   }
 }
@@ -212,6 +219,7 @@ std::vector<Fault> Injector::reach(std::unique_lock<std::mutex>& lock, const Mom
     startTimer();
   }
   recordProgress(moment);
+  logMoment(moment);
   std::vector<Fault> firing = matcher_.match(position_, moment, only);
   for (const Fault& fault : firing) {
     if (!fault.planIndex) {
@@ -220,7 +228,9 @@ std::vector<Fault> Injector::reach(std::unique_lock<std::mutex>& lock, const Mom
     const int rank = position_.identity->rank;
     if (++job_.counter("logged/" + std::to_string(*fault.planIndex) + "/" + std::to_string(rank)) <=
         kMaxFiringsLogged) {
+      const bool kills = fault.kind == FaultKind::Kill || fault.kind == FaultKind::HostDown;
       job_.log("fired", {{"fault", *fault.planIndex},
+                         {"kills", kills},
                          {"rank", rank},
                          {"step", static_cast<int64_t>(position_.step)},
                          {"op", moment.op},
@@ -238,6 +248,23 @@ std::vector<Fault> Injector::reach(std::unique_lock<std::mutex>& lock, const Mom
   }
   std::erase_if(firing, std::not_fn(isLeftToCaller));
   return firing;
+}
+
+void Injector::logMoment(const Moment& moment) {
+  static const auto& names = *new std::map<Trigger, std::string_view>{{Trigger::Boundary, "step"},
+                                                                      {Trigger::Phase, "phase"},
+                                                                      {Trigger::Call, "call"},
+                                                                      {Trigger::Collective, "op"}};
+  if (!surveys_ || !position_.identity || moment.outsidePlan || moment.inLibrary ||
+      !names.contains(moment.trigger) || ++momentsLogged_ > kMaxMomentsLogged) {
+    return;
+  }
+  job_.log("moment", {{"rank", position_.identity->rank},
+                      {"key", names.at(moment.trigger)},
+                      {"step", static_cast<int64_t>(position_.step)},
+                      {"phase", position_.phase},
+                      {"call", moment.call},
+                      {"op", moment.op}});
 }
 
 // What lets the supervisor say how close a fault came to firing.

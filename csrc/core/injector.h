@@ -36,6 +36,11 @@ class Injector {
   void place(int host, int attempt);
   std::optional<int> rank();
 
+  // Logs each moment from now on, up to a limit, for a search that wants to know them.
+  void survey() { surveys_ = true; }
+  // Whether it has any use for moments.
+  bool listens() const { return hasFaults_ || surveys_; }
+
   void startStep();
   // Returns the phase before. An empty one means none.
   std::string setPhase(std::string phase);
@@ -47,7 +52,8 @@ class Injector {
   std::vector<Fault> reach(const Moment& moment);
 
   // These two are for the stand-ins, and go by the thread's ticket if it has one.
-  // Adds the effects to `call`. With no ticket, `op` and the communicator's last label stand in.
+  // Adds the effects and the trace to `call`. With no ticket, `op` and the communicator's last
+  // label stand in.
   void reachLibraryCall(std::string_view op, Communicator& communicator, Batch& call);
   // Throws CommFailure for an init_error.
   void reachCommInit();
@@ -58,6 +64,7 @@ class Injector {
   void takeRankLocked(Identity identity);
   void startTimer();
   void recordProgress(const Moment& moment);
+  void logMoment(const Moment& moment);
   // Releases `lock` before any effect runs.
   std::vector<Fault> reach(std::unique_lock<std::mutex>& lock, const Moment& moment,
                            std::optional<uint64_t> only = {});
@@ -66,6 +73,7 @@ class Injector {
   Job& job_;
   std::map<FaultKind, Effect> effects_;
   std::atomic<bool> hasFaults_{false};
+  std::atomic<bool> surveys_{false};
   std::atomic<bool> bypassesStandIns_{false};
   std::atomic<uint32_t> timerBell_{0};
 
@@ -75,6 +83,7 @@ class Injector {
   Position position_;
   std::set<std::string> opsSeen_;
   std::set<std::string> groupsSeen_;
+  int64_t momentsLogged_ = 0;
   bool timerRuns_ = false;
   bool closing_ = false;
 };

@@ -5,12 +5,14 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <system_error>
 
 #include "core/descriptor.h"
+#include "core/event_log.h"
 
 namespace pgsim {
 namespace {
@@ -100,6 +102,8 @@ void Job::log(std::string_view event, std::initializer_list<Field> fields) const
   std::string line = "{\"event\":";
   appendJsonString(line, event);
   line += ",\"pid\":" + std::to_string(getpid());
+  const std::chrono::nanoseconds time = std::chrono::steady_clock::now().time_since_epoch();
+  line += ",\"time\":" + std::to_string(time.count());
   for (const auto& [key, value] : fields) {
     line += ',';
     appendJsonString(line, key);
@@ -111,9 +115,7 @@ void Job::log(std::string_view event, std::initializer_list<Field> fields) const
     }
   }
   line += "}\n";
-  // One appending write, so that lines from different processes never mix.
-  const Descriptor file(open((folder_ + "/events.jsonl").c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-  [[maybe_unused]] const ssize_t written = write(file.get(), line.data(), line.size());
+  appendEvent((folder_ + "/events.jsonl").c_str(), line.data(), line.size());
 }
 
 void Job::logUnsimulated(const std::string& name) {

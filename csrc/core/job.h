@@ -30,7 +30,7 @@ class Job {
   Counter& counter(const std::string& name);
   void raiseCounterTo(const std::string& name, int64_t value);
 
-  // Appends one line of JSON to events.jsonl.
+  // Appends one line of JSON to events.jsonl, with the process and the time.
   void log(std::string_view event, std::initializer_list<Field> fields = {}) const;
   // Tells the report, once for each name, that the job asked for something that is not simulated.
   void logUnsimulated(const std::string& name);
@@ -53,5 +53,14 @@ class Job {
   std::map<std::string, Counter> private_;
   std::set<std::string> unsimulated_;
 };
+
+// A communicator of this process failed by itself, and not for want of a peer.
+inline void logCommFailure(Job& job, std::string_view message) {
+  job.log("comm_failed", {{"message", message}});
+}
+
+inline void logLinkFailure(Job& job, std::string_view message) {
+  job.log("link_failed", {{"message", message}});
+}
 
 }  // namespace pgsim

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fault.h"
+#include "core/trace.h"
 
 namespace pgsim {
 
@@ -21,6 +22,7 @@ struct Ticket {
   std::optional<uint64_t> seq{};
   // The first library call that they can act on takes them.
   std::vector<CollectiveEffect> effects{};
+  TracedCall traced{};
 };
 
 // While it lives, its ticket describes the library calls that its thread makes.

@@ -9,6 +9,9 @@ using namespace pgsim::preload;
 
 extern "C" {
 
+// How much time has been skipped, in nanoseconds.
+int64_t pgsim_clock_offset() { return clockOffset(); }
+
 int clock_gettime(clockid_t clock, timespec* time) noexcept {
   const int result = PGSIM_NEXT(clock_gettime)(clock, time);
   if (const Nanoseconds offset = clockOffset(); offset != 0 && result == 0 && isSimulated(clock)) {

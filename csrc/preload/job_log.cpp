@@ -1,14 +1,14 @@
 #include "preload/job_log.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
 #include <climits>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+
+#include "core/event_log.h"
+#include "preload/timed_wait.h"
 
 namespace pgsim::preload {
 namespace {
@@ -24,17 +24,17 @@ __attribute__((constructor)) void findLog() {
 
 }  // namespace
 
-void logLine(const char* format, ...) {
+void logEvent(const char* format, ...) {
   const int savedErrno = errno;
-  char line[512];
+  char fields[400];
   va_list values;
   va_start(values, format);
-  std::vsnprintf(line, sizeof line, format, values);
+  std::vsnprintf(fields, sizeof fields, format, values);
   va_end(values);
-  if (const int file = open(logPath, O_WRONLY | O_APPEND | O_CLOEXEC); file >= 0) {
-    [[maybe_unused]] const ssize_t written = write(file, line, std::strlen(line));
-    close(file);
-  }
+  char line[512];
+  std::snprintf(line, sizeof line, "{%s,\"time\":%lld}\n", fields,
+                static_cast<long long>(simulatedNow()));
+  appendEvent(logPath, line, std::strlen(line));
   errno = savedErrno;
 }
 

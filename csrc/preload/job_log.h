@@ -3,7 +3,7 @@
 
 namespace pgsim::preload {
 
-// Appends one line to the job's event log, and keeps errno.
-void logLine(const char* format, ...) __attribute__((format(printf, 1, 2), visibility("hidden")));
+// Appends an object with these JSON members and the time to the job's event log. Keeps errno.
+void logEvent(const char* format, ...) __attribute__((format(printf, 1, 2), visibility("hidden")));
 
 }  // namespace pgsim::preload

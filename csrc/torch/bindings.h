@@ -17,6 +17,7 @@
 #include "torch/gloo.h"
 #include "torch/hardware.h"
 #include "torch/python_calls.h"
+#include "torch/trace_bindings.h"
 #include "torch/triggers.h"
 
 namespace pgsim {
@@ -90,6 +91,7 @@ inline void bindMoments(py::module_& module) {
     setThisHost(host);
     Injector::instance().place(host, attempt);
   });
+  module.def("survey", [] { Injector::instance().survey(); });
   module.def("start_step", [] { Injector::instance().startStep(); }, WithoutGil());
   module.def("set_phase",
              [](std::string phase) { return Injector::instance().setPhase(std::move(phase)); });
@@ -151,7 +153,7 @@ inline void bindEffects(py::module_& module) {
 }
 
 inline void bindJob(py::module_& module) {
-  module.def("note_progress", [] { ++Job::instance().counter("progress"); });
+  module.def("count", [](const std::string& name) { return ++Job::instance().counter(name); });
   module.def("limit_leaps", [](Duration longest) {
     Job::Counter& limit = Job::instance().counter("longest_leap");
     limit = limit == 0 ? longest.count() : std::min<int64_t>(limit, longest.count());
@@ -183,6 +185,7 @@ inline void bindShared(py::module_& module) {
   bindEffects(module);
   bindJob(module);
   bindDumps(module);
+  bindTrace(module);
 }
 
 }  // namespace pgsim

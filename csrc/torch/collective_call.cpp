@@ -3,6 +3,8 @@
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/view_as_real.h>
 
+#include "core/inspect.h"
+
 namespace pgsim {
 namespace {
 
@@ -88,6 +90,37 @@ std::vector<at::Tensor> CollectiveCall::results() const {
   return tensors;
 }
 
+bool CollectiveCall::isAlikeOnAllRanks() const {
+  return name.starts_with("all_reduce") || name == "all_gather_into_tensor" ||
+         name == "reduce_scatter_tensor" || name == "broadcast" || name == "reduce" ||
+         name == "send" || name == "recv";
+}
+
+CallFacts CollectiveCall::facts() const {
+  CallFacts facts;
+  const bool sends = name == "send";
+  if (sends || name == "recv") {
+    facts.peer = static_cast<int16_t>(peer().value_or(-1));
+    facts.channel = (sends ? 1 : -1) * (facts.peer + 2);
+  } else {
+    facts.peer = static_cast<int16_t>(integer("root_rank").value_or(-1));
+  }
+  if (const auto index = op_.schema().argumentIndexWithName("reduce_op")) {
+    facts.reduction = arguments_[*index].toCustomClass<c10d::ReduceOp>()->op_;
+  }
+  if (isAlikeOnAllRanks()) {
+    for (const at::Tensor& tensor : results()) {
+      facts.count += tensor.numel();
+    }
+  }
+  return facts;
+}
+
+std::string_view CollectiveCall::typeName() const {
+  const std::vector<at::Tensor> tensors = results();
+  return isAlikeOnAllRanks() && !tensors.empty() ? c10::toString(tensors[0].scalar_type()) : "";
+}
+
 void CollectiveCall::run() { op_.redispatchBoxed(keys_, &stack_); }
 
 void CollectiveCall::returnInstead(c10::intrusive_ptr<c10d::Work> work) {
@@ -113,6 +146,11 @@ Contents contentsOf(const at::Tensor& tensor) {
     return Contents::Nothing;
   }
   return tensor.is_floating_point() || tensor.is_complex() ? Contents::Floats : Contents::Integers;
+}
+
+bool holdsNonFinite(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.is_non_overlapping_and_dense() &&
+         holdsNonFinite(tensor.const_data_ptr(), tensor.numel(), elementTypeOf(tensor));
 }
 
 void corruptTensor(const at::Tensor& tensor, const Corruption& corruption) {

@@ -6,6 +6,7 @@
 #include <torch/csrc/distributed/c10d/ProcessGroup.hpp>
 
 #include "core/corruption.h"
+#include "core/trace.h"
 
 namespace pgsim {
 
@@ -23,6 +24,11 @@ class CollectiveCall {
   // The first argument's tensors, which are what the work's future holds.
   std::vector<at::Tensor> results() const;
 
+  // What the ranks must agree on. The group and the site are left for the caller.
+  CallFacts facts() const;
+  // The name of the type that they must agree on, if any.
+  std::string_view typeName() const;
+
   // Each of these two replaces the arguments with the results.
   void run();
   void returnInstead(c10::intrusive_ptr<c10d::Work> work);
@@ -36,6 +42,7 @@ class CollectiveCall {
 
  private:
   std::optional<int> integer(const char* argumentName) const;
+  bool isAlikeOnAllRanks() const;
 
   const c10::OperatorHandle op_;
   const c10::DispatchKeySet keys_;
@@ -45,6 +52,8 @@ class CollectiveCall {
 };
 
 Contents contentsOf(const at::Tensor& tensor);
+// For a tensor on the host.
+bool holdsNonFinite(const at::Tensor& tensor);
 // On any device. It waits for the values.
 void corruptTensor(const at::Tensor& tensor, const Corruption& corruption);
 

@@ -52,8 +52,10 @@ void awaitLinks(const std::vector<Link>& links) {
   const TimePoint start = Clock::now();
   for (const Link& link : links) {
     for (; link.isCut(); Clock::sleepFor(kLinkPollInterval)) {
-      TORCH_CHECK_WITH(DistNetworkError, !link.endsAt(thisHost()) || !link.hasFailedFor(start),
-                       "Connection timed out: ", link.describe());
+      if (link.endsAt(thisHost()) && link.hasFailedFor(start)) {
+        logLinkFailure(Job::instance(), link.describe());
+        TORCH_CHECK_WITH(DistNetworkError, false, "Connection timed out: ", link.describe());
+      }
     }
   }
 }
@@ -61,7 +63,10 @@ void awaitLinks(const std::vector<Link>& links) {
 // As on a device: the first effect that holds for ever ends the call.
 void hold(const std::vector<CollectiveEffect>& effects) {
   for (const CollectiveEffect& effect : effects) {
-    TORCH_CHECK_WITH(DistBackendError, effect.error == CommError::None, effect.message);
+    if (effect.error != CommError::None) {
+      logCommFailure(Job::instance(), effect.message);
+      TORCH_CHECK_WITH(DistBackendError, false, effect.message);
+    }
     Latch().wait(effect.holdFor);
   }
 }
@@ -72,6 +77,19 @@ void corruptSide(const std::vector<CollectiveEffect>& effects, Corruption::In si
     if (effect.corruption && effect.corruption->in == side) {
       corruptTensor(tensor, *effect.corruption);
     }
+  }
+}
+
+void inspectInput(const TracedCall& traced, const at::Tensor& input) {
+  if (traced && holdsNonFinite(input)) {
+    traced.flag(CallRecord::kNonFiniteInput);
+  }
+}
+
+void traceToEnd(const TracedCall& traced, const c10::intrusive_ptr<c10d::Work>& work) {
+  if (traced) {
+    work->getFuture()->addCallback(
+        [traced](c10::ivalue::Future& done) { traced.endPart(!done.hasError()); });
   }
 }
 
@@ -112,28 +130,44 @@ void routeGlooOverHosts(int hosts, int worldSize) {
   glooState().worldSize = worldSize;
 }
 
-void runOnGloo(CollectiveCall& call, c10d::Backend& backend, const std::vector<Fault>& faults) {
+void runOnGloo(CollectiveCall& call, c10d::Backend& backend, const std::vector<Fault>& faults,
+               const TracedCall& traced) {
   const std::vector<CollectiveEffect> effects = effectsOnDevice(faults);
   const SimulatedFailure failure = GlooSwitches::failureOf(backend);
   std::unique_lock lock(glooState().mutex);
   const std::vector<Link> cutLinks = cutLinksOf(call, backend);
   auto& heldCalls = glooState().heldCalls;
   std::erase_if(heldCalls, [](const auto& held) { return held.second.idle(); });
+  // Gloo's sends and receives have no future that would tell of their end.
+  const TracedCall followed = call.name == "send" || call.name == "recv" ? TracedCall() : traced;
   if (effects.empty() && !failure && cutLinks.empty() && !heldCalls.contains(&backend)) {
     lock.unlock();
-    return call.run();
+    inspectInput(followed, call.tensorFor(Corruption::In::Input));
+    followed.start();
+    followed.enter();
+    call.run();
+    if (const auto work = call.work()) {
+      followed.addPart();
+      traceToEnd(followed, work);
+    }
+    return;
   }
 
   const auto work = c10::make_intrusive<DeferredWork>(
       call.results(),
       failure.timeoutEnds ? Timeout(backend.getBackendOptions()->timeout) : std::nullopt);
   Stream& queue = heldCalls.try_emplace(&backend, std::make_shared<DeviceHealth>()).first->second;
+  followed.addPart();
+  traceToEnd(followed, work);
   queue.launch([=, issue = call.deferred(), input = call.tensorFor(Corruption::In::Input),
                 output = call.tensorFor(Corruption::In::Output)] {
     try {
+      traced.start();
       hold(effects);
+      traced.enter();
       awaitLinks(cutLinks);
       corruptSide(effects, Corruption::In::Input, input);
+      inspectInput(followed, input);
       auto real = issue();
       if (std::ranges::any_of(effects, [](const CollectiveEffect& effect) {
             return effect.corruption && effect.corruption->in == Corruption::In::Output;

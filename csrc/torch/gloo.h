@@ -25,6 +25,7 @@ class GlooSwitches : public Switches {
 // From now on a call whose ranks span a cut link waits for it.
 void routeGlooOverHosts(int hosts, int worldSize);
 
-void runOnGloo(CollectiveCall& call, c10d::Backend& backend, const std::vector<Fault>& faults);
+void runOnGloo(CollectiveCall& call, c10d::Backend& backend, const std::vector<Fault>& faults,
+               const TracedCall& traced);
 
 }  // namespace pgsim

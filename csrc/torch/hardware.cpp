@@ -68,6 +68,7 @@ void runOnHardware(CollectiveCall& call, c10d::Backend& backend, const std::vect
   const c10::Device device = results.empty() ? vendor::kDeviceType : results[0].device();
   for (const Fault& fault : faults) {
     if (fault.kind == FaultKind::CommError) {
+      logCommFailure(Job::instance(), describeCommError(fault));
       reportThroughSubclass(backend, describeCommError(fault));
       holdCurrentStream(device, std::nullopt);
     } else if (fault.kind == FaultKind::Hang || fault.kind == FaultKind::Slow) {

@@ -54,37 +54,72 @@ c10d::Backend& unwrapped(c10d::Backend& backend) {
 
 std::atomic<bool> devicesAreReal{false};
 
+// Never destroyed, as it may hold a Python function.
+std::atomic<const PlaceCall*> placeCall{nullptr};
+
+TracedCall traceCall(const CollectiveCall& call, const std::string& group, uint64_t seq,
+                     bool onHost) {
+  const PlaceCall* place = placeCall;
+  if (place == nullptr) {
+    return {};
+  }
+  CallFacts facts = call.facts();
+  std::tie(facts.group, facts.site) = (*place)(call.name, call.typeName(), group, onHost);
+  facts.seq = static_cast<uint32_t>(seq);
+  return Trace::instance().begin(facts);
+}
+
+template <class Run>
+void runTraced(const TracedCall& traced, Run run) {
+  try {
+    run();
+  } catch (...) {
+    Trace::instance().refuse(traced);
+    throw;
+  }
+}
+
 void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
   const auto outer = call.group().getBackend(device);
   c10d::Backend& backend = unwrapped(*outer);
-  const bool onGloo = device == c10::kCPU && backend.getBackendName() == "gloo";
+  const bool onHost = device == c10::kCPU;
+  const bool onGloo = onHost && backend.getBackendName() == "gloo";
+  const GroupLabel label{outer->getGroupUid(), outer->getGroupDesc(), &backend};
   if (!onGloo && vendor::watchdogLock(backend) == nullptr) {
-    return call.run();
+    return runTraced(traceCall(call, label.name, 0, onHost), [&] { call.run(); });
   }
 
-  const GroupLabel label{outer->getGroupUid(), outer->getGroupDesc(), &backend};
   const uint64_t seq = onGloo ? backend.getSequenceNumberForGroup() + 1
                               : vendor::nextSequenceNumber(call.name, backend);
-  const std::vector<Fault> faults = Injector::instance().reach({
-      .trigger = Trigger::Collective,
-      .op = call.name,
-      .group = &label,
-      .seq = seq,
-      .input = contentsOf(call.tensorFor(Corruption::In::Input)),
-      .output = contentsOf(call.tensorFor(Corruption::In::Output)),
-      .outsidePlan = device != vendor::kDeviceType,
-  });
+  std::vector<Fault> faults;
+  if (Injector::instance().listens()) {
+    faults = Injector::instance().reach({
+        .trigger = Trigger::Collective,
+        .op = call.name,
+        .group = &label,
+        .seq = seq,
+        .input = contentsOf(call.tensorFor(Corruption::In::Input)),
+        .output = contentsOf(call.tensorFor(Corruption::In::Output)),
+        .outsidePlan = device != vendor::kDeviceType,
+    });
+  }
 
   if (std::ranges::count(faults, FaultKind::Skip, &Fault::kind) != 0) {
     const auto nothing = c10::make_intrusive<DeferredWork>(call.results());
     nothing->follow({});
     call.returnInstead(nothing);
-  } else if (onGloo) {
-    runOnGloo(call, backend, faults);
-  } else if (devicesAreReal) {
-    runOnHardware(call, backend, faults);
   } else {
-    vendor::runWithTicket({call.name, label, seq, effectsOnDevice(faults)}, [&] { call.run(); });
+    const TracedCall traced = traceCall(call, label.name, seq, onHost);
+    runTraced(traced, [&] {
+      if (onGloo) {
+        runOnGloo(call, backend, faults, traced);
+      } else if (devicesAreReal) {
+        runOnHardware(call, backend, faults);
+      } else {
+        vendor::runWithTicket({call.name, label, seq, effectsOnDevice(faults), traced},
+                              [&] { call.run(); });
+      }
+    });
   }
   // Only now, so that the device fails with the collective in flight.
   for (const Fault& fault : faults) {
@@ -109,7 +144,7 @@ class TriggerKernel : public c10::OperatorKernel {
       static Job::Counter& progress = Job::instance().counter("progress");
       ++progress;
     }
-    if (!(Injector::instance().hasFaults() || GlooSwitches::anyExist()) ||
+    if (!(placeCall != nullptr || Injector::instance().hasFaults() || GlooSwitches::anyExist()) ||
         (bit != vendor::kBackendBit && bit != c10::BackendComponent::CPUBit)) {
       return op.redispatchBoxed(keys, stack);
     }
@@ -148,6 +183,8 @@ void stallWatchdogs(const Fault& fault, const void* backend, const LiveBackends&
 }
 
 }  // namespace
+
+void traceCollectives(PlaceCall place) { placeCall = new PlaceCall(std::move(place)); }
 
 void installTriggers(LiveBackends liveBackends, bool onHardware) {
   if (onHardware) {

@@ -1,6 +1,6 @@
 """Python runs this at the start of every process of a job, as its folder is first on PYTHONPATH.
 
-It stays small: nothing of pgsim is loaded until the process imports torch.
+It stays small: nothing of pgsim is loaded until the process is a rank or imports torch.
 """
 
 from __future__ import annotations
@@ -9,19 +9,22 @@ import contextlib
 import importlib.util
 import os
 import sys
+import time
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+MAX_EVENT_LOG_BYTES = 64 << 20
 
 
 def log_event(**fields: object) -> None:
     import json
 
-    path = os.path.join(os.environ["PGSIM_JOB"], "events.jsonl")
-    with open(path, "ab", buffering=0) as events:
-        events.write(json.dumps({**fields, "pid": os.getpid()}).encode() + b"\n")
+    stamped = {**fields, "pid": os.getpid(), "time": time.monotonic_ns()}
+    with open(os.path.join(os.environ["PGSIM_JOB"], "events.jsonl"), "ab", buffering=0) as events:
+        if events.tell() < MAX_EVENT_LOG_BYTES:
+            events.write(json.dumps(stamped).encode() + b"\n")
 
 
 def announce_launch() -> None:
@@ -30,7 +33,11 @@ def announce_launch() -> None:
     inherited = os.environ.get("PGSIM_LAUNCHED", "").partition("@")[0] == rank
     if rank.isdecimal() and "WORLD_SIZE" in os.environ and not inherited:
         os.environ["PGSIM_LAUNCHED"] = f"{rank}@{os.getpid()}"
-        log_event(event="launched", rank=int(rank))
+        log_event(event="launched", rank=int(rank), store=os.environ.get("MASTER_PORT", ""))
+        _import_supervisors_pgsim()
+        from pgsim.rank.witness import watch_this_process
+
+        watch_this_process()
 
 
 def _import_supervisors_pgsim() -> None:

@@ -11,6 +11,27 @@ from pgsim.job.folder import RunFolder
 from pgsim.native.libraries import Libraries
 
 _BOOT = Path(__file__).resolve().parent.parent / "_boot"
+_TUNING = (
+    "TORCH_",
+    "PYTORCH_",
+    "NCCL_",
+    "HCCL_",
+    "GLOO_",
+    "CUDA_",
+    "ASCEND_",
+    "TASK_QUEUE_",
+    "OMP_",
+)
+_SECRET = ("TOKEN", "SECRET", "PASSWORD", "KEY")
+
+
+def tuning_in(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that set timeouts and modes. Others may hold secrets, so none is recorded."""
+    return {
+        name: value
+        for name, value in sorted(environment.items())
+        if name.startswith(_TUNING) and not any(word in name for word in _SECRET)
+    }
 
 
 def with_own_programs(base: Mapping[str, str]) -> dict[str, str]:
@@ -24,7 +45,12 @@ def with_own_programs(base: Mapping[str, str]) -> dict[str, str]:
 def job_environment(
     base: Mapping[str, str], folder: RunFolder, libraries: Libraries
 ) -> dict[str, str]:
-    environment = {**base, "PGSIM_JOB": str(folder.job), "PGSIM_BOOT": str(_BOOT)}
+    environment = {
+        **base,
+        "PGSIM_JOB": str(folder.job),
+        "PGSIM_BOOT": str(_BOOT),
+        "PGSIM_SCRATCH": str(folder.scratch),
+    }
     environment.pop("PGSIM_LAUNCHED", None)  # This run may itself be part of a job.
 
     def prepend(name: str, entry: Path | str) -> None:

@@ -1,12 +1,13 @@
-"""The run's folder. Nothing in it is ever deleted unless pgsim put it there."""
+"""The run's folder. Apart from scratch/, nothing in it is deleted unless pgsim put it there."""
 
 import contextlib
 import fcntl
 import os
 import re
+import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,8 +15,10 @@ from pgsim.errors import UsageError
 
 _MARK = "job/pgsim-run"
 _OWN_FILES = re.compile(
-    r"(report|plan)\.json(\.part)?|output\.log|dumps(/rank_\d+(_py_traceback)?)?"
-    r"|job(/(pgsim-run|job\.json|counters|stacks|events\.jsonl))?"
+    r"(report\.(json|html)|(plan|trace)\.json)(\.part)?|output\.log"
+    r"|dumps(/rank_\d+(_py_traceback)?)?|scratch"
+    r"|job(/(pgsim-run|(job|setup)\.json|counters|stacks|events\.jsonl|call"
+    r"|calls-\d+-\d+|(output|value)-\d+(\.part)?))?"
 )
 
 
@@ -36,10 +39,34 @@ class RunFolder:
     def output(self) -> Path:
         return self.path / "output.log"
 
-    def write(self, name: str, text: str) -> None:
+    @property
+    def scratch(self) -> Path:
+        """For the job's own files, which must not be there when it starts."""
+        return self.path / "scratch"
+
+    @property
+    def is_run(self) -> bool:
+        return (self.path / _MARK).is_file()
+
+    @property
+    def is_in_use(self) -> bool:
+        lock = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return False
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(lock)
+
+    def output_of(self, pid: int) -> Path:
+        return self.job / f"output-{pid}"
+
+    def write(self, name: str, text: str | Iterable[str]) -> None:
         """A reader sees all of the file or none of it."""
         part = self.path / f"{name}.part"
-        part.write_text(text)
+        with part.open("w", encoding="utf-8", errors="replace") as file:
+            file.writelines([text] if isinstance(text, str) else text)
         part.replace(self.path / name)
 
 
@@ -49,9 +76,11 @@ def require_usable(path: Path) -> None:
     try:
         if os.path.lexists(path) and not path.is_dir():
             raise UsageError(f"out is {str(path)!r}, which is not a folder; {advice}")
-        is_run = (path / _MARK).is_file()
+        is_run = RunFolder(path).is_run
         for entry in path.rglob("*"):
             name = entry.relative_to(path).as_posix()
+            if is_run and name.startswith("scratch/"):
+                continue
             if entry.is_symlink() or not (is_run and _OWN_FILES.fullmatch(name)):
                 raise UsageError(f"out is {str(path)!r}, which holds {name!r}; {advice}")
     except OSError as error:
@@ -62,7 +91,7 @@ def require_usable(path: Path) -> None:
 def open_run_folder(path: Path | None) -> Iterator[RunFolder]:
     """Makes or empties the folder, and keeps other runs out of it meanwhile."""
     try:
-        path = _new_default_folder() if path is None else path
+        path = new_default_folder() if path is None else path
         path.mkdir(parents=True, exist_ok=True)
         lock = os.open(path, os.O_RDONLY)
     except OSError as error:
@@ -85,15 +114,17 @@ def open_run_folder(path: Path | None) -> Iterator[RunFolder]:
 
 def _prepare(folder: RunFolder) -> None:
     mark = folder.path / _MARK
+    shutil.rmtree(folder.scratch, ignore_errors=True)
     for entry in list(folder.path.rglob("*")):
         if entry.is_file() and entry != mark:
             entry.unlink()
     folder.job.mkdir(exist_ok=True)
     mark.write_text("pgsim made this folder, and a later run with the same --out replaces it.\n")
     folder.dumps.mkdir(exist_ok=True)
+    folder.scratch.mkdir(exist_ok=True)
 
 
-def _new_default_folder() -> Path:
+def new_default_folder() -> Path:
     parent = Path("pgsim-runs")
     parent.mkdir(exist_ok=True)
     return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))

@@ -1,6 +1,6 @@
 """The launcher behind `pgsim run -n`: torchrun's behaviour, with one import of torch.
 
-python -u launcher.py WORLD_SIZE HOSTS SCRIPT ARGS...
+python -u launcher.py WORLD_SIZE HOSTS RESTARTS SCRIPT ARGS...
 """
 
 import gc
@@ -13,14 +13,16 @@ import socket
 import sys
 import time
 import types
+from collections.abc import Iterable
 from importlib.machinery import SourceFileLoader
 
 # What torchrun gives a rank between SIGTERM and SIGKILL.
 GRACE_SECONDS = 30
+FAILED = 1
 ENDING_SIGNALS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
 
 
-def shared_environment(world_size: int, hosts: int, port: int) -> dict[str, str]:
+def shared_environment(world_size: int, hosts: int, restarts: int) -> dict[str, str]:
     defaults = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "1"}
     if world_size > 1:
         defaults["OMP_NUM_THREADS"] = "1"
@@ -32,10 +34,8 @@ def shared_environment(world_size: int, hosts: int, port: int) -> dict[str, str]
         "PGSIM_LAUNCHER_SERVES_ALL_HOSTS": "1",
         "ROLE_NAME": "default",
         "MASTER_ADDR": "127.0.0.1",
-        "MASTER_PORT": str(port),
         "TORCHELASTIC_RUN_ID": "none",
-        "TORCHELASTIC_RESTART_COUNT": "0",
-        "TORCHELASTIC_MAX_RESTARTS": "0",
+        "TORCHELASTIC_MAX_RESTARTS": str(restarts),
         "TORCHELASTIC_USE_AGENT_STORE": "True",
     }
 
@@ -83,6 +83,7 @@ def run_as_main(argv: list[str]) -> int:
     except Exception as error:
         # The traceback starts in the script, as it would without a launcher.
         error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+        sys.last_value = error
         sys.excepthook(type(error), error, error.__traceback__)
         return 1
     except SystemExit as request:
@@ -99,7 +100,7 @@ def supervise(ranks: set[int]) -> int:
 
     def end_all(number: int, reason: int) -> None:
         nonlocal status, deadline
-        status, deadline = status or reason, min(deadline, time.monotonic() + GRACE_SECONDS)
+        status, deadline = max(status, reason), min(deadline, time.monotonic() + GRACE_SECONDS)
         for pid in ranks:
             os.kill(pid, number)
 
@@ -110,9 +111,9 @@ def supervise(ranks: set[int]) -> int:
         ended = dict(os.waitpid(pid, os.WNOHANG) for pid in ranks)
         ranks -= ended.keys()
         if any(ended.values()) and not status:
-            end_all(signal.SIGTERM, 1)
+            end_all(signal.SIGTERM, FAILED)
         if time.monotonic() > deadline:
-            end_all(signal.SIGKILL, 1)
+            end_all(signal.SIGKILL, FAILED)
     return status
 
 
@@ -121,31 +122,19 @@ def trains(script: str) -> bool:
         return bool(re.search(rb"optim|Parallel|fsdp|compile", source.read()))
 
 
-def main() -> None:
-    world_size, hosts, argv = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
-    if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
-        sys.path[0] = os.path.dirname(os.path.realpath(argv[0]))
-    listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
-    port = listener.getsockname()[1]
-    os.environ.update(shared_environment(world_size, hosts, port))
-    # Blocked before any thread exists, so that all of them leave the signals to sigtimedwait.
-    unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *ENDING_SIGNALS})
-    gc.disable()
+def run_attempt(world_size: int, hosts: int, argv: list[str], signal_mask: Iterable[int]) -> int:
     import torch.distributed
 
     from pgsim.job.fast_exit import exit_quickly_if_safe
 
-    if world_size > 2 or trains(argv[0]):
-        importlib.import_module("torch._dynamo")  # The first optimizer would, on every rank.
-    # A collection in a rank would otherwise write to, and so copy, every object so far.
-    gc.freeze()
-    gc.enable()
+    listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+    os.environ["MASTER_PORT"] = str(port := listener.getsockname()[1])
     ranks = set()
     for rank in range(world_size):
         if (pid := os.fork()) == 0:
             listener.close()
             become_rank(rank_environment(rank, world_size, hosts))
-            signal.pthread_sigmask(signal.SIG_SETMASK, unblocked)
+            signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
             status = run_as_main(argv)
             exit_quickly_if_safe(status)
             sys.exit(status)
@@ -157,6 +146,27 @@ def main() -> None:
     )
     status = supervise(ranks)
     del store
+    return status
+
+
+def main() -> None:
+    (world_size, hosts, restarts), argv = map(int, sys.argv[1:4]), sys.argv[4:]
+    if sys.path[0] == os.path.dirname(os.path.realpath(__file__)):
+        sys.path[0] = os.path.dirname(os.path.realpath(argv[0]))
+    os.environ.update(shared_environment(world_size, hosts, restarts))
+    # Blocked before any thread exists, so that all of them leave the signals to sigtimedwait.
+    unblocked = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGCHLD, *ENDING_SIGNALS})
+    gc.disable()
+    importlib.import_module("torch.distributed")
+    if world_size > 2 or trains(argv[0]):
+        importlib.import_module("torch._dynamo")  # The first optimizer would, on every rank.
+    # A collection in a rank would otherwise write to, and so copy, every object so far.
+    gc.freeze()
+    gc.enable()
+    for restart in range(restarts + 1):
+        os.environ["TORCHELASTIC_RESTART_COUNT"] = str(restart)
+        if (status := run_attempt(world_size, hosts, argv, unblocked)) != FAILED:
+            break
     os._exit(status)
 
 

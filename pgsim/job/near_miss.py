@@ -4,6 +4,7 @@ from pgsim.faults.plan import Plan
 from pgsim.faults.spec import Fault
 from pgsim.job.ranks import rank_results
 from pgsim.job.state import JobState
+from pgsim.words import counted
 
 _NO_MOMENT = {
     "boundary": "rank {rank} started no step that matched all the keys",
@@ -13,10 +14,6 @@ _NO_MOMENT = {
     "comm_init": "rank {rank} created no communicator that matched all the keys",
     "timer": "rank {rank} was not running",
 }
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def ranks_named(plan: Plan, index: int, state: JobState) -> list[int]:

@@ -1,11 +1,27 @@
 """Works out from the event log which processes were ranks, and how each ended."""
 
+import dataclasses
 import signal
 from collections import Counter
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from pgsim.job.state import JobState
+from pgsim.job.folder import RunFolder
+from pgsim.job.state import Event, JobState
+from pgsim.record.output import text_of
+
+# The kernel or libc raises these in a process for what it did.
+_OWN_SIGNALS = {"SIGABRT", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGPIPE", "SIGALRM"}
+
+
+@dataclass(frozen=True)
+class RankException:
+    type: str
+    message: str
+    source: str
+    """The innermost file and line that is not torch's or Python's own."""
+    traceback: str
 
 
 @dataclass(frozen=True)
@@ -19,15 +35,38 @@ class RankResult:
     signal: str | None
     value: Any = None
     """What the function of `pgsim.spawn` returned."""
+    signal_sender: str | None = None
+    """fault, launcher, pgsim, itself, outside, "rank N" or "process N"."""
+    exception: RankException | None = None
+    started_seconds: float | None = None
+    ended_seconds: float | None = None
+    output_file: Path | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def output(self) -> str:
+        """What this process, and those that it forked, wrote to stdout and stderr."""
+        return text_of(self.output_file) if self.output_file else ""
+
+
+class SentSignal(NamedTuple):
+    seconds: float
+    name: str
+    sender: str
 
 
 @dataclass
-class _Process:
+class Process:
     pid: int
     rank: int | None = None
     joined: bool = False
     """Whether the rank comes from its first group, which counts for more than a launcher's word."""
-    return_code: int | None = None
+    lineage: Event = field(default_factory=dict)
+    events: list[Event] = field(default_factory=list)
+    signals: list[SentSignal] = field(default_factory=list)
+    result: RankResult = field(init=False)
+
+    def of_kind(self, kind: str) -> list[Event]:
+        return [event for event in self.events if event["event"] == kind]
 
 
 def signal_name(number: int) -> str:
@@ -37,35 +76,97 @@ def signal_name(number: int) -> str:
         return f"SIG{number}"
 
 
-def rank_results(state: JobState) -> list[RankResult]:
+def rank_results(state: JobState, folder: RunFolder | None = None) -> list[RankResult]:
+    return [process.result for process in rank_processes(state, folder)]
+
+
+def rank_processes(state: JobState, folder: RunFolder | None = None) -> list[Process]:
     attempts: Counter[int] = Counter()
-    results = []
+    processes = []
     for process in _processes(state):
-        code = process.return_code
-        exit_code, name = (None, signal_name(-code)) if code and code < 0 else (code, None)
         if (rank := process.rank) is not None:
             attempts[rank] += 1
-            results.append(RankResult(rank, attempts[rank], process.pid, exit_code, name))
-    return sorted(results, key=lambda result: (result.attempt, result.rank))
+            process.result = _result_of(process, rank, attempts[rank], state, folder)
+            processes.append(process)
+    return sorted(processes, key=lambda process: (process.result.attempt, process.result.rank))
 
 
-def _processes(state: JobState) -> list[_Process]:
-    everyone: list[_Process] = []
+def _result_of(
+    process: Process, rank: int, attempt: int, state: JobState, folder: RunFolder | None
+) -> RankResult:
+    end = next(iter(process.of_kind("exit")), None)
+    code = end["returncode"] if end else None
+    exit_code, name = (None, signal_name(-code)) if code and code < 0 else (code, None)
+    unseen = "itself" if name in _OWN_SIGNALS else "outside"
+    return RankResult(
+        rank,
+        attempt,
+        process.pid,
+        exit_code,
+        name,
+        signal_sender=name and next((s.sender for s in process.signals if s.name == name), unseen),
+        exception=_exception_of(process),
+        started_seconds=state.seconds(process.events[0]),
+        ended_seconds=state.seconds(end) if end else None,
+        output_file=folder.output_of(process.pid) if folder else None,
+    )
+
+
+def _exception_of(process: Process) -> RankException | None:
+    """The one that ended the process, or that it was still unwinding from."""
+    last = None
+    for event in process.events:
+        if event["event"] == "exception":
+            last = event
+        elif event["event"] == "unwound" and last and not last["uncaught"]:
+            last = None
+    return (
+        RankException(*(last[f.name] for f in dataclasses.fields(RankException))) if last else None
+    )
+
+
+def _processes(state: JobState) -> list[Process]:
+    everyone: list[Process] = []
     # An id belongs to a new process once the old one has ended.
-    alive: dict[int, _Process] = {}
+    alive: dict[int, Process] = {}
     for event in state.events:
-        pid = event["pid"]
-        if event["event"] == "exit" and pid in alive:
-            alive.pop(pid).return_code = event["returncode"]
-        if event["event"] not in ("launched", "rank"):
+        pid, kind = event["pid"], event["event"]
+        if kind == "signal":
+            _deliver(event, alive, state)
             continue
-        if pid not in alive:
-            alive[pid] = _Process(pid)
-            everyone.append(alive[pid])
-        if not alive[pid].joined:
-            alive[pid].rank, alive[pid].joined = event["rank"], event["event"] == "rank"
-        # A launched process whose child took the rank was only a wrapper.
-        ancestor = alive.get(int(event.get("launched", "").partition("@")[2] or 0))
-        if ancestor is not None and not ancestor.joined:
-            ancestor.rank = None
+        if pid not in alive and kind in ("launched", "lineage", "rank"):
+            everyone.append(alive.setdefault(pid, Process(pid)))
+        if (process := alive.get(pid)) is None:
+            continue
+        process.events.append(event)
+        if kind == "exit":
+            del alive[pid]
+        elif kind == "lineage":
+            process.lineage = event
+        elif kind in ("launched", "joining", "rank"):
+            if not process.joined:
+                process.rank, process.joined = event["rank"], kind == "rank"
+            # A launched process whose child took the rank was only a wrapper.
+            ancestor = alive.get(int(event.get("launched", "").partition("@")[2] or 0))
+            if ancestor is not None and not ancestor.joined:
+                ancestor.rank = None
     return everyone
+
+
+def _deliver(event: Event, alive: dict[int, Process], state: JobState) -> None:
+    pid, sender, seconds = event["pid"], alive.get(event["pid"]), state.seconds(event)
+    fired = [e for e in sender.of_kind("fired") if e.get("kills")] if sender else []
+    for target in alive.values():
+        if event["target"] not in (target.pid, -target.lineage.get("group", 0)):
+            continue
+        if fired and seconds - state.seconds(fired[-1]) < 5:
+            name = "fault"
+        elif pid == target.pid:
+            name = "itself"
+        elif pid == state.keeper:
+            name = "pgsim"
+        elif sender and sender.joined:
+            name = f"rank {sender.rank}"
+        else:
+            name = "launcher" if pid in target.lineage.get("ancestors", ()) else f"process {pid}"
+        target.signals.append(SentSignal(seconds, signal_name(event["signal"]), name))

@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pgsim.diagnosis.findings import Diagnosis
+from pgsim.diagnosis.recovery import detection_and_resumption
 from pgsim.faults.plan import Plan
 from pgsim.job.folder import RunFolder
 from pgsim.job.hang import StuckRank
 from pgsim.job.near_miss import explain_miss, ranks_named
 from pgsim.job.ranks import RankResult
 from pgsim.job.state import JobState
+from pgsim.record.history import History
 
 FORMAT = 1
 OUTCOMES = ("completed", "failed", "hung")
@@ -28,6 +31,8 @@ class Firing:
     step: int | None
     op: str | None
     seq: int | None
+    seconds: float | None = None
+    """Since the job started."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,10 @@ class FaultResult:
     """The first 100 on each rank."""
     misses: list[str]
     """How close it came on each rank that it names and did not fire on."""
+    seconds_to_detection: float | None = None
+    """From its first firing until a rank or its launcher first reacted."""
+    seconds_to_resumption: float | None = None
+    """From its first firing until a collective that began after the detection had completed."""
 
 
 @dataclass(frozen=True)
@@ -65,17 +74,26 @@ class Run:
     folder: Path
     stuck: list[StuckRank] = dataclasses.field(default_factory=list)
     """Where each rank was, if the job hung."""
+    diagnosis: Diagnosis = dataclasses.field(default_factory=Diagnosis)
+    environment: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The variables that tune torch and the vendors' libraries."""
 
     @property
     def output(self) -> str:
         """The job's stdout and stderr."""
         return RunFolder(self.folder).output.read_bytes().decode(errors="replace")
 
+    @property
+    def scratch(self) -> Path:
+        """The folder that the job knew as PGSIM_SCRATCH."""
+        return RunFolder(self.folder).scratch
+
     def to_json(self) -> str:
-        fields = dataclasses.asdict(self)
+        ranks = [dataclasses.replace(rank, value=None) for rank in self.ranks]
+        fields = dataclasses.asdict(dataclasses.replace(self, ranks=ranks))
         del fields["folder"]
         for rank in fields["ranks"]:
-            del rank["value"]
+            del rank["value"], rank["output_file"]
         return json.dumps({"format": FORMAT, **fields}, indent=2) + "\n"
 
 
@@ -83,8 +101,8 @@ def world_size_of(state: JobState) -> int | None:
     return next((event["world_size"] for event in state.of_kind("rank")), None)
 
 
-def fault_results(plan: Plan, state: JobState) -> list[FaultResult]:
-    return [_fault_result(plan, index, state) for index in range(len(plan.faults))]
+def fault_results(plan: Plan, state: JobState, history: History) -> list[FaultResult]:
+    return [_fault_result(plan, index, state, history) for index in range(len(plan.faults))]
 
 
 def errors_of(plan: Plan, faults: list[FaultResult], state: JobState) -> list[str]:
@@ -106,10 +124,16 @@ def errors_of(plan: Plan, faults: list[FaultResult], state: JobState) -> list[st
     return errors
 
 
-def _fault_result(plan: Plan, index: int, state: JobState) -> FaultResult:
+def _fault_result(plan: Plan, index: int, state: JobState, history: History) -> FaultResult:
     fault = plan.faults[index]
     firings = [
-        Firing(event["rank"], event["step"] or None, event["op"] or None, event["seq"] or None)
+        Firing(
+            event["rank"],
+            event["step"] or None,
+            event["op"] or None,
+            event["seq"] or None,
+            state.seconds(event),
+        )
         for event in state.of_kind("fired", fault=index)
     ]
     missed = sorted(set(ranks_named(plan, index, state)) - {firing.rank for firing in firings})
@@ -118,4 +142,8 @@ def _fault_result(plan: Plan, index: int, state: JobState) -> FaultResult:
     misses = [explain_miss(plan, index, rank, state) for rank in missed]
     if not firings and not misses:
         misses = ["none of the ranks that it names was on its host"]
-    return FaultResult(fault.spec, state.counters[f"fired/{index}"], firings, misses)
+    delays: list[float | None] = [None, None]
+    if firings and (start := firings[0].seconds):
+        times = detection_and_resumption(history, start)
+        delays = [time and round(time - start, 6) for time in times]
+    return FaultResult(fault.spec, state.counters[f"fired/{index}"], firings, misses, *delays)

@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
@@ -22,6 +22,7 @@ from pgsim.rank.vendor import Vendor
 PathLike = str | os.PathLike[str]
 
 MISMATCHES = ("hang", "corrupt")
+SCRATCH_WORD = "{PGSIM_SCRATCH}"
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
 _SETTINGS = {
@@ -51,13 +52,18 @@ class Request:
     """Also under `hardware`, if this run is part of another whose devices play its part."""
     device_settings: dict[str, str]
     environment: dict[str, str]
+    restarts: int = 0
+    survey: list[str] | None = None
+    """If set, the ranks log every moment at which a fault could fire, with these functions."""
+    attachments: Mapping[str, bytes] = field(default_factory=dict)
+    """Files for the job's shared folder, by name."""
 
-    @property
-    def launch_command(self) -> list[str]:
+    def launch_command(self, scratch: Path) -> list[str]:
+        command = [word.replace(SCRATCH_WORD, str(scratch)) for word in self.command]
         if self.world_size is None:
-            return self.command
-        sizes = map(str, (self.world_size, self.plan.hosts))
-        return [sys.executable, "-u", str(_LAUNCHER), *sizes, *self.command]
+            return command
+        numbers = map(str, (self.world_size, self.plan.hosts, self.restarts))
+        return [sys.executable, "-u", str(_LAUNCHER), *numbers, *command]
 
 
 def make_request(
@@ -66,6 +72,7 @@ def make_request(
     faults: Iterable[FaultInput] | FaultInput = (),
     plan: PathLike | None = None,
     world_size: int | str | None = None,
+    restarts: int | str | None = None,
     device: str | None = None,
     hardware: bool = False,
     hosts: int | str | None = None,
@@ -103,6 +110,11 @@ def make_request(
         most = min(vendor.max_devices * checked_plan.hosts, values.MAX_RANKS)
         world_size = parse_option("-n", world_size, values.whole_number(1, most))
         checked_plan.require_ranks_below(world_size)
+    restarts = parse_option("restarts", restarts or 0, values.whole_number(0, 1000))
+    if restarts and world_size is None:
+        raise UsageError(
+            f"restarts is {restarts}, which needs -n; give torchrun its own --max-restarts"
+        )
     if out is not None:
         if not os.fspath(out):
             raise UsageError("out is ''; expected a folder")
@@ -130,6 +142,7 @@ def make_request(
         with_own_programs(
             {**inherited, **settings, **(_NO_DEVICES if vendor.device == "cpu" else {})}
         ),
+        restarts,
     )
     _require_runnable(request)
     return request

@@ -1,56 +1,71 @@
-"""`pgsim.spawn`: a function as the job. Run as a script, this is one of its ranks."""
+"""`pgsim.spawn`: a function as the job. spawned_rank.py is the other half."""
 
 import contextlib
 import dataclasses
 import os
 import pickle
 import sys
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import cloudpickle
 
-if TYPE_CHECKING:
-    from pgsim.job.report import Run
+from pgsim.errors import UsageError
+from pgsim.faults.values import shown
+from pgsim.job.folder import RunFolder
+from pgsim.job.report import Run
+from pgsim.job.request import make_request
+from pgsim.job.supervisor import run_request
+
+RANK_SCRIPT = Path(__file__).with_name("spawned_rank.py")
+CALL_FILE = "call"
 
 
 def spawn(
     function: Callable[..., object], *, world_size: int, args: Sequence[object] = (), **options: Any
-) -> "Run":
+) -> Run:
     """Calls `function(rank, *args)` on each rank, as `pgsim run -n` would start it.
 
     What it returns is in `run.ranks[i].value`. The options are those of `pgsim.run`.
     """
-    from pgsim.errors import UsageError
-    from pgsim.faults.values import shown
-    from pgsim.job.supervisor import run
+    return run_function(function, args, world_size=world_size, **options)
 
+
+def run_function(
+    function: Callable[..., object],
+    args: Sequence[object],
+    /,
+    *,
+    echo: bool = False,
+    warn: bool = True,
+    modules: Iterable[str] = (),
+    **options: Any,
+) -> Run:
+    """`modules` names others than the function's own that the ranks will need."""
     if not callable(function):
         raise UsageError(f"the function is {shown(function)}; expected one that takes the rank")
+    if options["world_size"] is None:
+        raise UsageError("world_size is None; expected the number of ranks")
+    request = make_request([RANK_SCRIPT], **options)
     try:
         call = cloudpickle.dumps((function, tuple(args)))
     except Exception as error:
         raise UsageError(f"{shown(function)} cannot be sent to the ranks: {error}") from error
-    with tempfile.TemporaryDirectory(prefix="pgsim-spawn-") as folder:
-        Path(folder, "call").write_bytes(pickle.dumps((list(map(os.path.abspath, sys.path)), call)))
-        result = run([__file__, folder], world_size=world_size, **options)
-        ranks = list(result.ranks)
-        for index, rank in enumerate(ranks):
-            with contextlib.suppress(FileNotFoundError):
-                value = pickle.loads(Path(folder, str(rank.pid)).read_bytes())
-                ranks[index] = dataclasses.replace(rank, value=value)
+    tests = _test_files([getattr(function, "__module__", ""), *modules])
+    parcel = pickle.dumps((list(map(os.path.abspath, sys.path)), tests, call))
+    request = dataclasses.replace(request, attachments={CALL_FILE: parcel})
+    result = run_request(request, echo=echo, warn=warn)
+    ranks = list(result.ranks)
+    for index, rank in enumerate(ranks):
+        with contextlib.suppress(FileNotFoundError):
+            path = RunFolder(result.folder).job / f"value-{rank.pid}"
+            ranks[index] = dataclasses.replace(rank, value=pickle.loads(path.read_bytes()))
+            path.unlink()
     return dataclasses.replace(result, ranks=ranks)
 
 
-def _be_rank(folder: Path) -> None:
-    sys.path[:], call = pickle.loads((folder / "call").read_bytes())
-    function, args = pickle.loads(call)
-    part = folder / f"{os.getpid()}.part"
-    part.write_bytes(cloudpickle.dumps(function(int(os.environ["RANK"]), *args)))
-    part.rename(part.with_suffix(""))
-
-
-if __name__ == "__main__":
-    _be_rank(Path(sys.argv[1]))
+def _test_files(names: Iterable[str]) -> dict[str, str]:
+    """The modules that pytest has imported, and that may not be found by their names."""
+    modules = filter(None, map(sys.modules.get, names))
+    return {m.__name__: str(m.__file__) for m in modules if "@pytest_ar" in vars(m)}

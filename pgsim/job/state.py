@@ -1,6 +1,7 @@
 """The files that the processes of a job share. csrc/core/job.h is the other side."""
 
 import contextlib
+import functools
 import json
 import os
 import struct
@@ -28,6 +29,15 @@ class JobState:
     counters: Counter[str]
     events: list[Event]
     """In the order in which they happened."""
+    start_ns: int = 0
+
+    @functools.cached_property
+    def keeper(self) -> int | None:
+        return next((event["pid"] for event in self.of_kind("keeper")), None)
+
+    def seconds(self, event: Event) -> float:
+        """Since the job started. Events of pgsim 0.1 have no time."""
+        return float(event.get("time", self.start_ns) - self.start_ns) / 1e9
 
     def of_kind(self, kind: str, **fields: object) -> list[Event]:
         wanted = {"event": kind, **fields}.items()
@@ -38,7 +48,10 @@ class JobState:
 
 
 def create_state(folder: RunFolder, request: "Request", torch: Torch, libraries: Libraries) -> None:
+    start_ns = time.monotonic_ns()
     job = {
+        "start_ns": start_ns,
+        "survey": request.survey,
         "built_for": torch.identity,
         "libraries": [str(libraries.core_folder), str(libraries.torch_folder)],
         "dump_prefix": str(folder.dumps / "rank_"),
@@ -46,22 +59,34 @@ def create_state(folder: RunFolder, request: "Request", torch: Torch, libraries:
         "hardware": request.hardware,
         "simulates_devices": request.simulates_devices,
         "hosts": request.plan.hosts,
-        "faults": request.plan.native_faults(time.monotonic_ns()),
+        "faults": request.plan.native_faults(start_ns),
     }
     (folder.job / "job.json").write_text(json.dumps(job, indent=2))
     (folder.job / "events.jsonl").touch()
     (folder.job / "stacks").touch()
+    for name, content in request.attachments.items():
+        (folder.job / name).write_bytes(content)
     with (folder.job / "counters").open("wb") as counters:
         counters.truncate(_COUNTER_SLOTS * _SLOT.size)
 
 
+def note_keeper(folder: RunFolder, pid: int) -> None:
+    with (folder.job / "events.jsonl").open("ab", buffering=0) as events:
+        events.write(json.dumps({"event": "keeper", "pid": pid}).encode() + b"\n")
+
+
 def read_state(folder: RunFolder) -> JobState:
+    """As much as there is, for the folder may have been cut short."""
     counters: Counter[str] = Counter()
-    with (folder.job / "counters").open("rb") as file:
-        while (slot := file.read(_SLOT.size)) and slot[0]:
+    with contextlib.suppress(OSError), (folder.job / "counters").open("rb") as file:
+        while len(slot := file.read(_SLOT.size)) == _SLOT.size and slot[0]:
             name, value = _SLOT.unpack(slot)
-            counters[name.rstrip(b"\0").decode()] = value
-    return JobState(counters, read_events(folder.job / "events.jsonl"))
+            counters[name.rstrip(b"\0").decode(errors="replace")] = value
+    events = read_events(folder.job / "events.jsonl")
+    start_ns = next((event["time"] for event in events if "time" in event), 0)
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        start_ns = json.loads((folder.job / "job.json").read_text())["start_ns"]
+    return JobState(counters, events, start_ns)
 
 
 def collect_state(folder: RunFolder) -> JobState:
@@ -74,8 +99,10 @@ def collect_state(folder: RunFolder) -> JobState:
 
 def read_events(path: Path) -> list[Event]:
     events = []
-    for line in path.read_bytes().split(b"\n"):
+    for line in path.read_bytes().split(b"\n") if path.exists() else []:
         # A full disk can cut a line short.
         with contextlib.suppress(ValueError):
-            events.append(json.loads(line.decode(errors="replace")))
+            event = json.loads(line.decode(errors="replace"))
+            if isinstance(event, dict) and {"event", "pid"} <= event.keys():
+                events.append(event)
     return events

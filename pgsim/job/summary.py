@@ -4,19 +4,26 @@ import itertools
 import re
 from collections.abc import Iterator
 
+from pgsim.diagnosis.findings import Diagnosis, describe
 from pgsim.job.hang import StuckRank
 from pgsim.job.ranks import RankResult
 from pgsim.job.report import FaultResult, Firing, Run
+from pgsim.words import duration, named, printable
 
 _MAX_LISTED = 4
 
 
-def summarize(run: Run, *, with_folder: bool = True) -> str:
-    lines = [*_lines(run), *([f"the report is in {run.folder}"] * with_folder)]
-    return "".join(f"pgsim: {_printable(line)}\n" for line in lines)
+def summarize(run: Run, *, with_folder: bool = True, is_whole: bool = True) -> str:
+    so_far = f"the record of the job ends after {run.simulated_seconds:.1f} s (seed {run.seed})"
+    lines = [
+        _describe_ending(run) if is_whole else so_far,
+        *_details(run),
+        *([f"the report is in {run.folder}"] * with_folder),
+    ]
+    return "".join(f"pgsim: {printable(line)}\n" for line in lines)
 
 
-def _lines(run: Run) -> Iterator[str]:
+def _describe_ending(run: Run) -> str:
     ending = f"was interrupted by {run.interrupted_by}" if run.interrupted_by else run.outcome
     status = f" with status {run.command_exit_code}" * bool(
         run.command_exit_code and run.outcome != "hung"
@@ -24,7 +31,10 @@ def _lines(run: Run) -> Iterator[str]:
     real = f", in {run.real_seconds:.1f} s of real time" * (
         run.simulated_seconds - run.real_seconds >= 1
     )
-    yield f"the job {ending}{status} after {run.simulated_seconds:.1f} s{real} (seed {run.seed})"
+    return f"the job {ending}{status} after {run.simulated_seconds:.1f} s{real} (seed {run.seed})"
+
+
+def _details(run: Run) -> Iterator[str]:
     for fault in run.faults:
         if fault.fired:
             yield from _describe_fault(fault)
@@ -35,6 +45,7 @@ def _lines(run: Run) -> Iterator[str]:
         yield "  no process used a simulated device"
     for name in run.unsimulated[:_MAX_LISTED]:
         yield f"  refused, as it is not simulated: {name}"
+    yield from _describe_diagnosis(run.diagnosis, run.attempts)
     expected = run.options["expect"]
     if expected and expected != run.outcome:
         yield f"expected the outcome {expected}, but it is {run.outcome}"
@@ -42,10 +53,25 @@ def _lines(run: Run) -> Iterator[str]:
         yield f"error: {error}"
 
 
+def _describe_diagnosis(diagnosis: Diagnosis, attempts: int) -> Iterator[str]:
+    if diagnosis.cause == "none":
+        return
+    yield f"diagnosis: {diagnosis.summary}"
+    for finding in diagnosis.findings[:_MAX_LISTED]:
+        if finding.summary != diagnosis.summary:
+            yield f"  also{f', in attempt {finding.attempt}' * (attempts > 1)}: {finding.summary}"
+        for wait in finding.waits[:_MAX_LISTED] if finding.cause != "cycle" else []:
+            yield f"  {named(wait.call.ranks)} waited for {named(wait.on)} in {describe(wait.call)}"
+
+
 def _describe_fault(fault: FaultResult) -> Iterator[str]:
     places = [_describe_firing(firing) for firing in fault.firings[:_MAX_LISTED]]
     more = f" and {fault.fired - _MAX_LISTED} more" * (fault.fired > _MAX_LISTED)
     yield f"  '{fault.spec}' fired on {', '.join(places)}{more}"
+    if fault.seconds_to_detection is not None:
+        back = fault.seconds_to_resumption
+        resumed = "" if back is None else f", and at work again after {duration(back)}"
+        yield f"    noticed after {duration(fault.seconds_to_detection)}{resumed}"
     for miss in fault.misses[:_MAX_LISTED]:
         yield f"    but not everywhere: {miss}"
 
@@ -70,7 +96,7 @@ def _describe_ranks(run: Run) -> Iterator[str]:
     for (attempt, ending), group in itertools.groupby(sorted(run.ranks, key=fate), key=fate):
         numbers = [rank.rank for rank in group]
         prefix = f"attempt {attempt}: " * (run.attempts > 1)
-        yield f"  {prefix}rank{'s' * (len(numbers) > 1)} {_as_ranges(numbers)} {ending}"
+        yield f"  {prefix}{named(numbers)} {ending}"
 
 
 def _describe_hang(run: Run) -> Iterator[str]:
@@ -81,7 +107,7 @@ def _describe_hang(run: Run) -> Iterator[str]:
         stack = re.sub(r"(Current t|T)hread 0x[0-9a-f]+", "Thread", rank.stack)
         alike.setdefault((_describe_wait(rank), stack), []).append(rank.rank)
     for (wait, stack), numbers in alike.items():
-        yield f"  rank{'s' * (len(numbers) > 1)} {_as_ranges(numbers)}: stuck {wait}"
+        yield f"  {named(numbers)}: stuck {wait}"
         yield from (f"    {line}" for line in stack.splitlines() if line)
 
 
@@ -91,14 +117,3 @@ def _describe_wait(rank: StuckRank) -> str:
     if rank.timer_seconds is not None:
         return f"until a timer fires, in {rank.timer_seconds:.0f} s"
     return "with no timer"
-
-
-def _as_ranges(numbers: list[int]) -> str:
-    groups = itertools.groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0])
-    runs = ([number for _, number in group] for _, group in groups)
-    return ", ".join(f"{run[0]}" + f"-{run[-1]}" * (len(run) > 1) for run in runs)
-
-
-def _printable(line: str) -> str:
-    """Group names and specs are the user's text, and must not drive the terminal."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)

@@ -14,10 +14,7 @@ _HEARTBEAT_LIMITS = ("TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC", "TORCH_HCCL_HEARTBEAT_T
 STACKS_SIGNAL = signal.SIGRTMAX - 4
 
 
-def follow_job(extension: Extension) -> None:
-    from torch.optim.optimizer import register_optimizer_step_post_hook
-
-    register_optimizer_step_post_hook(lambda *_: extension.note_progress())
+def follow_job() -> None:
     stacks = os.open(Path(os.environ["PGSIM_JOB"], "stacks"), os.O_WRONLY | os.O_APPEND)
     faulthandler.register(STACKS_SIGNAL, stacks, all_threads=True)
     # torchrun's agent sleeps for 100 ms at a time, and only looks at its ranks in between.

@@ -37,22 +37,27 @@ class JobMember:
 
     def after_torch_import(self) -> None:
         from pgsim.rank import hardware, moments, phases
+        from pgsim.rank.recorder import Recorder
 
         self._simulation.complete()
         extension, faults = self._simulation.extension, self._job["faults"]
         self._placement = Placement(extension, self._job["hosts"], faults)
+        # First, so that a fault at the start of a call comes before the call's record.
+        Recorder(self._simulation)
         if self._simulation.hardware:
             hardware.use_subclass_for_every_group(self._simulation)
         for fault in faults:
             extension.arm(fault, None)
             moments.follow(extension, fault, in_plan=True)
-        if faults or self._job["hosts"] > 1:
+        if (calls := self._job["survey"]) is not None:
+            moments.survey(extension, calls)
+        if faults or self._job["hosts"] > 1 or calls is not None:
             # A communicator can be made, and a fault be due, before the default group exists.
             phases.follow_init(extension).on_entry = self._placement.take_rank
         if self._job["device"] == "cpu" and any(f["kind"] == "init_error" for f in faults):
             phases.follow_gloo_connections(extension)
         self._follow_default_group()
-        clock.follow_job(extension)
+        clock.follow_job()
         JobMember.current = self
         self.expect_launched_rank()
 

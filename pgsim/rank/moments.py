@@ -1,5 +1,6 @@
 """Installs the hooks that a fault needs, and no others."""
 
+from pgsim.faults.catalogue import PHASES
 from pgsim.native.extension import Extension, Fields
 from pgsim.rank import calls, phases, steps
 
@@ -16,3 +17,12 @@ def follow(extension: Extension, fault: Fields, *, in_plan: bool = False) -> Non
         calls.watcher(extension).watch(fault["call"])
     if fault["kind"] == "store_down":
         extension.prepare_store_outage()
+
+
+def survey(extension: Extension, functions: list[str]) -> None:
+    """Logs every moment at which a fault could fire."""
+    extension.survey()
+    for phase in PHASES:
+        phases.follow(extension, phase)
+    for function in functions:
+        calls.watcher(extension).watch(function)

@@ -47,24 +47,31 @@ def _in_phase(extension: Extension, phase: str) -> Iterator[None]:
         extension.set_phase(outer)
 
 
+def identity_given_to_init(*args: Any, **kwargs: Any) -> tuple[int, int] | None:
+    """The rank and the world size that these arguments of init_process_group stand for."""
+    with contextlib.suppress(TypeError, ValueError, KeyError):
+        given = inspect.signature(dist.init_process_group).bind(*args, **kwargs).arguments
+        rank, size = (
+            int(given[name] if given.get(name, -1) >= 0 else os.environ[name.upper()])
+            for name in ("rank", "world_size")
+        )
+        if 0 <= rank < size:
+            return rank, size
+    return None
+
+
 class InitFollower:
     on_entry: Callable[[int, int], None] | None = None
     """Gets the rank and the world size, if they are known by then."""
 
     def __init__(self, extension: Extension) -> None:
         self._extension = extension
-        self._signature = inspect.signature(dist.init_process_group)
         around(distributed_c10d, "init_process_group", self._initialising)
 
     def _initialising(self, *args: Any, **kwargs: Any) -> contextlib.AbstractContextManager[None]:
-        with contextlib.suppress(TypeError, ValueError, KeyError):
-            given = self._signature.bind(*args, **kwargs).arguments
-            rank, size = (
-                int(given[name] if given.get(name, -1) >= 0 else os.environ[name.upper()])
-                for name in ("rank", "world_size")
-            )
-            if self.on_entry and 0 <= rank < size and not dist.is_initialized():
-                self.on_entry(rank, size)
+        identity = identity_given_to_init(*args, **kwargs)
+        if self.on_entry and identity and not dist.is_initialized():
+            self.on_entry(*identity)
         return _in_phase(self._extension, "init")
 
 
@@ -132,7 +139,7 @@ def _follow_forward(extension: Extension) -> None:
 
     def before(*_: object) -> None:
         if steps.is_outermost_forward():
-            counter.on_forward()  # Its own hook may come later than this one.
+            counter.start_step_if_due()  # Its own hook may come later than this one.
             forward.begin()
 
     def after(*_: object) -> None:

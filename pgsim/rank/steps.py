@@ -32,8 +32,10 @@ class StepCounter:
             self._forward_hook = register_module_forward_pre_hook(self.on_forward)
 
     def on_forward(self, *_: object) -> None:
-        if not is_outermost_forward():
-            return
+        if is_outermost_forward():
+            self.start_step_if_due()
+
+    def start_step_if_due(self) -> None:
         hook, self._forward_hook = self._forward_hook, None
         if hook is not None:
             hook.remove()

@@ -1,0 +1,114 @@
+// The ranks share their standard streams, so each also keeps a timed copy of what it writes to
+// them. pgsim/record/output.py reads it.
+#include <fcntl.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <climits>
+#include <cstdarg>
+#include <cstdio>
+#include <cstring>
+
+#include "preload/timed_wait.h"
+
+extern "C" int __vfprintf_chk(FILE* stream, int flag, const char* format, va_list values);
+
+namespace {
+
+char copyPath[PATH_MAX];
+
+void copyOutput(bool isStandard, const void* data, ssize_t length) {
+  if (!isStandard || copyPath[0] == '\0' || length <= 0) {
+    return;
+  }
+  const int savedErrno = errno;
+  int64_t header[] = {pgsim::preload::simulatedNow(), length};
+  const iovec parts[] = {{header, sizeof header}, {const_cast<void*>(data), size_t(length)}};
+  if (const int file = open(copyPath, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666); file >= 0) {
+    syscall(SYS_writev, file, parts, 2);
+    close(file);
+  }
+  errno = savedErrno;
+}
+
+bool isStandard(int descriptor) { return descriptor == 1 || descriptor == 2; }
+bool isStandard(FILE* stream) { return stream == stdout || stream == stderr; }
+
+int copyCharacter(FILE* stream, int written) {
+  const char character = static_cast<char>(written);
+  copyOutput(isStandard(stream), &character, written != EOF);
+  return written;
+}
+
+int printAndCopy(FILE* stream, int checks, const char* format, va_list values) {
+  if (isStandard(stream) && copyPath[0] != '\0') {
+    char text[2048];
+    va_list again;
+    va_copy(again, values);
+    std::vsnprintf(text, sizeof text, format, again);
+    va_end(again);
+    copyOutput(true, text, std::strlen(text));
+  }
+  return __vfprintf_chk(stream, checks, format, values);
+}
+
+}  // namespace
+
+#define PGSIM_PRINT(stream, checks)                                \
+  va_list values;                                                  \
+  va_start(values, format);                                        \
+  const int length = printAndCopy(stream, checks, format, values); \
+  va_end(values);                                                  \
+  return length
+
+extern "C" {
+
+// For this process and those that it forks.
+void pgsim_copy_output(const char* path) { std::snprintf(copyPath, sizeof copyPath, "%s", path); }
+
+ssize_t write(int descriptor, const void* data, size_t length) {
+  const ssize_t written = PGSIM_NEXT(write)(descriptor, data, length);
+  copyOutput(isStandard(descriptor), data, written);
+  return written;
+}
+
+ssize_t writev(int descriptor, const iovec* parts, int count) {
+  const ssize_t written = PGSIM_NEXT(writev)(descriptor, parts, count);
+  for (ssize_t left = isStandard(descriptor) ? written : 0; left > 0; left -= parts++->iov_len) {
+    copyOutput(true, parts->iov_base, left < ssize_t(parts->iov_len) ? left : parts->iov_len);
+  }
+  return written;
+}
+
+// libc's streams go round write().
+size_t fwrite(const void* data, size_t size, size_t count, FILE* stream) {
+  copyOutput(isStandard(stream), data, size * count);
+  return PGSIM_NEXT(fwrite)(data, size, count, stream);
+}
+
+int fputs(const char* text, FILE* stream) {
+  copyOutput(isStandard(stream), text, std::strlen(text));
+  return PGSIM_NEXT(fputs)(text, stream);
+}
+
+int puts(const char* text) {
+  copyOutput(true, text, std::strlen(text));
+  copyCharacter(stdout, '\n');
+  return PGSIM_NEXT(puts)(text);
+}
+
+int fputc(int character, FILE* stream) {
+  return copyCharacter(stream, PGSIM_NEXT(fputc)(character, stream));
+}
+int putc(int character, FILE* stream) {
+  return copyCharacter(stream, PGSIM_NEXT(putc)(character, stream));
+}
+
+int printf(const char* format, ...) { PGSIM_PRINT(stdout, 0); }
+int fprintf(FILE* stream, const char* format, ...) { PGSIM_PRINT(stream, 0); }
+int __printf_chk(int checks, const char* format, ...) { PGSIM_PRINT(stdout, checks); }
+int __fprintf_chk(FILE* stream, int checks, const char* format, ...) {
+  PGSIM_PRINT(stream, checks);
+}
+}

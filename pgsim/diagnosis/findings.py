@@ -1,0 +1,98 @@
+"""What a diagnosis consists of."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from pgsim.record.calls import Call
+from pgsim.words import counted
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class RankCall:
+    """A call that each of `ranks` made from the same line."""
+
+    ranks: list[int]
+    op: str
+    group: str
+    seq: int | None
+    arguments: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Wait:
+    call: RankCall
+    on: list[int]
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    """docs/diagnosis.md lists them."""
+    summary: str
+    culprits: list[int]
+    seconds: float
+    calls: list[RankCall] = field(default_factory=list)
+    waits: list[Wait] = field(default_factory=list)
+    attempt: int = 1
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    culprits: list[int] = field(default_factory=list)
+    """The ranks behind the first cause. Empty if there is none, or it is not known."""
+    summary: str = "unknown: this run has no record of its calls"
+    cause: str = "unknown"
+    findings: list[Finding] = field(default_factory=list)
+
+
+def rank_calls(calls: Iterable[Call]) -> list[RankCall]:
+    alike: dict[object, list[Call]] = {}
+    for call in sorted(calls, key=lambda call: call.rank):
+        alike.setdefault((call.group, call.site, call.position, _arguments(call)), []).append(call)
+    return [
+        RankCall(
+            [call.rank for call in same],
+            same[0].site.op,
+            same[0].group.label if same[0].group and not same[0].is_on_host else "",
+            same[0].seq or None,
+            _arguments(same[0]),
+            same[0].site.source,
+        )
+        for same in alike.values()
+    ]
+
+
+def _arguments(call: Call) -> str:
+    role = {"send": "to", "recv": "from"}.get(call.site.op, "root")
+    parts = [
+        call.site.dtype and counted(call.count, f"{call.site.dtype} element"),
+        call.reduction,
+        call.peer is not None and f"{role} rank {call.peer}",
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def describe(call: RankCall | Call, *, in_full: bool = False) -> str:
+    """As in "all_reduce (default_pg, SeqNum=8) at train.py:52"."""
+    call = rank_calls([call])[0] if isinstance(call, Call) else call
+    parts = [call.group, call.seq and f"SeqNum={call.seq}", in_full and call.arguments]
+    details = ", ".join(part for part in parts if part)
+    return call.op + f" ({details})" * bool(details) + at(call.source)
+
+
+def at(source: str) -> str:
+    return f" at {os.path.basename(source)}" * bool(source)
+
+
+def odd_ones(values: Mapping[int, T]) -> list[int]:
+    """The ranks that differ from more than half. Empty if no value has that many."""
+    sides: dict[T, list[int]] = {}
+    for rank, value in values.items():
+        sides.setdefault(value, []).append(rank)
+    largest = max(sides.values(), key=len)
+    return sorted(values.keys() - largest) if 2 * len(largest) > len(values) else []

@@ -1,0 +1,93 @@
+"""Finds wrong values: results and replicas that differ, and who first gave a NaN."""
+
+import itertools
+from collections.abc import Iterator
+
+from pgsim.diagnosis.findings import Finding, describe, odd_ones, rank_calls
+from pgsim.record.calls import Call
+from pgsim.record.history import Member, Round
+from pgsim.words import named
+
+_SUMS = ("sum", "avg", "premul_sum")
+
+
+def find_wrong_values(round_: Round, before: float) -> Iterator[Finding]:
+    finders = (_different_result, _non_finite_input, _different_replicas)
+    return filter(None, (find(round_, before) for find in finders))
+
+
+def _different_result(round_: Round, before: float) -> Finding | None:
+    for meeting in round_.meetings.values():
+        results = {
+            rank: call.fingerprint
+            for rank, call in meeting.items()
+            if call.fingerprint is not None and call.succeeded and (call.ended or 0) < before
+        }
+        if len(set(results.values())) > 1:
+            call, odd = meeting[min(results)], odd_ones(results)
+            who = f"{named(odd)} got another result" if odd else "the ranks got different results"
+            time = min(meeting[rank].ended or 0 for rank in results)
+            text = f"{who} from {describe(call)}"
+            return Finding("values", text, odd, time, rank_calls(meeting.values()))
+    return None
+
+
+def _non_finite_input(round_: Round, before: float) -> Finding | None:
+    origins = (_origin_of_lasting_damage(member, before) for member in round_.members.values())
+    first = min(filter(None, origins), key=lambda call: call.entered or 0, default=None)
+    if first is None:
+        return None
+    meeting = round_.meetings.get(first.meeting, {first.rank: first})
+    givers = sorted(rank for rank, call in meeting.items() if call.gave_non_finite)
+    text = f"{named(givers)} gave a NaN or an infinity to {describe(first)}"
+    culprits = givers if len(givers) < len(meeting) else []
+    return Finding("values", text, culprits, first.entered or 0, rank_calls(meeting.values()))
+
+
+def _origin_of_lasting_damage(member: Member, before: float) -> Call | None:
+    """Loss scaling overflows on purpose, but is rid of it a step later."""
+    calls = [call for call in member.calls if call.issued < before and not call.is_on_host]
+    damaged = [call for call in calls if call.gave_non_finite and call.reduction in _SUMS]
+    steps = {call.steps for call in damaged}
+    last_step = max((call.steps for call in calls if call.reduction in _SUMS), default=0)
+    if not steps & {last_step, last_step - 1}:
+        return None
+    since = next(step for step in itertools.count(max(steps), -1) if step - 1 not in steps)
+    # A mask holds infinities all the time, so data that is only moved must have been finite once.
+    was_finite = set()
+    for call in calls:
+        if not call.gave_non_finite:
+            was_finite.add((call.site, call.count))
+        elif (call.reduction in _SUMS and call.steps >= since) or (
+            not call.reduction and call.steps >= since - 1 and (call.site, call.count) in was_finite
+        ):
+            return call
+    return None
+
+
+def _different_replicas(round_: Round, before: float) -> Finding | None:
+    """Ranks count as replicas once a step has left them with the same parameters."""
+    by_step: dict[tuple[int, int], dict[int, int]] = {}
+    times: dict[tuple[int, int], float] = {}
+    for member in round_.members.values():
+        for step in member.steps:
+            if step.fingerprint is not None and step.elements and step.time < before:
+                key = step.number, step.elements
+                by_step.setdefault(key, {})[member.rank] = step.fingerprint
+                times[key] = max(times.get(key, 0), step.time)
+    replicas: dict[int, list[set[int]]] = {}
+    for (number, elements), weights in sorted(by_step.items()):
+        for ranks in replicas.get(elements, []):
+            seen = {rank: weights[rank] for rank in ranks & weights.keys()}
+            if len(set(seen.values())) > 1:
+                odd = odd_ones(seen)
+                whose = f"{named(odd)} differ from the others'" if odd else f"{named(seen)} differ"
+                text = f"after optimizer step {number} the parameters of {whose}"
+                return Finding("values", text, odd, times[number, elements])
+        sides: dict[int, set[int]] = {}
+        for rank, fingerprint in weights.items():
+            sides.setdefault(fingerprint, set()).add(rank)
+        known = replicas.setdefault(elements, [])
+        known += [side for side in sides.values() if len(side) > 1 and side not in known]
+        known.sort(key=len, reverse=True)
+    return None

@@ -1,0 +1,181 @@
+"""Who waits for whom at one moment, and where those waits lead."""
+
+import graphlib
+from dataclasses import dataclass
+
+from pgsim.diagnosis.findings import Finding, Wait, describe, odd_ones, rank_calls
+from pgsim.record.calls import Call, Stage
+from pgsim.record.history import Member, Round
+from pgsim.words import named
+
+_LEAVING = "destroy_process_group"
+
+
+@dataclass(frozen=True)
+class _Edge:
+    call: Call
+    on: tuple[int, ...]
+
+
+class WaitGraph:
+    def __init__(self, round_: Round, time: float, ranks_ever: set[int]) -> None:
+        self._round, self._time, self._ranks_ever = round_, time, ranks_ever
+        open_calls = [call for member in round_.members.values() for call in self._open(member)]
+        # A rank that is leaving waits for all, and that says nothing of who is at fault.
+        self.calls = [call for call in open_calls if call.site.op != _LEAVING] or open_calls
+        self._held = {call.rank: call for call in self.calls if self._stage(call) == Stage.HELD}
+        self._blocked = {
+            call.rank for call in self.calls if self._stage(call) in (Stage.CALLED, Stage.ENTERED)
+        }
+        edges = (_Edge(call, self._awaited_by(call)) for call in self.calls)
+        self._edges = [edge for edge in edges if edge.on]
+
+    @property
+    def longest_wait(self) -> float:
+        return max((self._time - call.issued for call in self.calls), default=0)
+
+    @property
+    def roots(self) -> list[int]:
+        """The ranks that are waited for and wait for nobody."""
+        awaited = {rank for edge in self._edges for rank in edge.on}
+        return sorted((awaited - self._blocked) | self._held.keys())
+
+    def waits(self, only_on: list[int] | None = None) -> list[Wait]:
+        """Each rank's oldest."""
+        oldest: dict[int, _Edge] = {}
+        for edge in self._edges:
+            if on := tuple(rank for rank in edge.on if only_on is None or rank in only_on):
+                oldest.setdefault(edge.call.rank, _Edge(edge.call, on))
+        by_target: dict[tuple[int, ...], list[Call]] = {}
+        for edge in oldest.values():
+            by_target.setdefault(edge.on, []).append(edge.call)
+        return [
+            Wait(call, list(on)) for on, calls in by_target.items() for call in rank_calls(calls)
+        ]
+
+    def finding(self) -> Finding | None:
+        if not self.calls:
+            return None
+        since = min(call.issued for call in self.calls)
+        if roots := self.roots:
+            cause, summary, culprits = self._explain_roots(roots)
+        elif cycle := self._cycle():
+            cause, summary, culprits = self._explain_cycle(cycle)
+        else:
+            return None
+        return Finding(cause, summary, culprits, since, waits=self.waits())
+
+    def _stage(self, call: Call | None) -> Stage:
+        if call is None or (call.refused and not self._is_open(call)):
+            return Stage.ABSENT
+        return call.stage_at(self._time)
+
+    def _is_open(self, call: Call) -> bool:
+        if call.ended is None or call.ended >= self._time:
+            return True
+        # An error that came at once is the caller's own. One after a wait is about the wait.
+        return call.failed and (call.launched or call.ended - call.issued >= 1)
+
+    def _open(self, member: Member) -> list[Call]:
+        calls: list[Call] = []
+        for call in member.calls:
+            if call.issued > self._time:
+                break
+            if not self._is_open(call):
+                # Those whose end cannot be seen did not keep it from this one.
+                calls = [earlier for earlier in calls if earlier.launched]
+            elif call.launched or self._stage(call) == Stage.HELD or self._lacks_a_party(call):
+                calls.append(call)
+        return calls
+
+    def _lacks_a_party(self, call: Call) -> bool:
+        meeting = self._round.meetings.get(call.meeting, {})
+        stages = [self._stage(meeting.get(rank)) for rank in call.parties]
+        return not stages or Stage.ABSENT in stages or Stage.HELD in stages
+
+    def _awaited_by(self, call: Call) -> tuple[int, ...]:
+        if (stage := self._stage(call)) not in (Stage.CALLED, Stage.ENTERED):
+            return ()
+        meeting = self._round.meetings.get(call.meeting, {})
+        return tuple(
+            rank
+            for rank in call.parties
+            if self._stage(meeting.get(rank)) < stage
+            and (rank in meeting or self._would_be_on_record(rank, call))
+        )
+
+    def _would_be_on_record(self, rank: int, call: Call) -> bool:
+        if (member := self._round.members.get(rank)) is None:
+            return rank not in self._ranks_ever
+        return member.gap is None or call.issued >= member.gap[1]
+
+    def _explain_roots(self, roots: list[int]) -> tuple[str, str, list[int]]:
+        if self._held:
+            call = min(self._held.values(), key=lambda call: call.issued)
+            text = f"{named(self._held)} called {describe(call)}, but the device sent nothing"
+            return "silent_device", text, roots
+        edge = min(
+            (edge for edge in self._edges if set(edge.on) & set(roots)),
+            key=lambda edge: edge.call.issued,
+        )
+        callers = sorted(self._round.meetings[edge.call.meeting].keys() - roots)
+        if len(callers) < len(roots) and all(map(self._has_finished, roots)):
+            text = f"{named(callers)} called {describe(edge.call)} after the others had finished"
+            return "extra_call", text, callers
+        missing = [rank for rank in edge.on if rank in roots]
+        if self._stage(self._round.meetings[edge.call.meeting].get(missing[0])) != Stage.ABSENT:
+            text = f"{named(missing)} called {describe(edge.call)}, but it never got to the device"
+            return "silent_device", text, roots
+        text = f"{named(missing)} never called {describe(edge.call)}"
+        return "absent", f"{text}; {self._whereabouts(missing[0], len(missing) > 1)}", roots
+
+    def _has_finished(self, rank: int) -> bool:
+        member = self._round.members.get(rank)
+        return member is not None and (
+            any(call.site.op == _LEAVING and call.issued <= self._time for call in member.calls)
+            or (member.process.exit_code == 0 and member.end <= self._time)
+        )
+
+    def _whereabouts(self, rank: int, is_one_of_several: bool) -> str:
+        it = named([rank]) if is_one_of_several else "it"
+        if (member := self._round.members.get(rank)) is None:
+            return f"{it} never started"
+        if any(i.kind == "stopped" and i.time <= self._time for i in member.incidents):
+            return f"{it} was stopped by SIGSTOP"
+        if member.end <= self._time and member.process.exit_code is not None:
+            return f"{it} exited with {member.process.exit_code}"
+        earlier = [call for call in member.calls if call.issued <= self._time]
+        return f"{it} last called {describe(earlier[-1])}" if earlier else f"{it} made no call"
+
+    def _cycle(self) -> list[int]:
+        """The ranks that are on one."""
+        awaited: dict[int, set[int]] = {}
+        for edge in self._edges:
+            awaited.setdefault(edge.call.rank, set()).update(edge.on)
+        try:
+            graphlib.TopologicalSorter(awaited).prepare()
+        except graphlib.CycleError as error:
+            start = error.args[1][0]
+            waiting = {r: {w for w, on in awaited.items() if r in on} for r in awaited}
+            return sorted(_reachable(start, awaited) & _reachable(start, waiting))
+        return []
+
+    def _explain_cycle(self, cycle: list[int]) -> tuple[str, str, list[int]]:
+        waits = [wait for wait in self.waits(only_on=cycle) if set(wait.call.ranks) & set(cycle)]
+        places = {
+            rank: (wait.call.op, wait.call.group, wait.call.source)
+            for wait in waits
+            for rank in wait.call.ranks
+            if rank in cycle
+        }
+        listed = "; ".join(
+            f"{named(wait.call.ranks)} in {describe(wait.call)}" for wait in waits[:4]
+        )
+        return "cycle", f"{named(cycle)} wait for each other: {listed}", odd_ones(places)
+
+
+def _reachable(start: int, neighbours: dict[int, set[int]]) -> set[int]:
+    found, fresh = {start}, {start}
+    while fresh := {other for rank in fresh for other in neighbours.get(rank, ())} - found:
+        found |= fresh
+    return found

@@ -1,0 +1,76 @@
+"""Runs an earlier run's command again, with the same faults."""
+
+import dataclasses
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pgsim.errors import UsageError
+from pgsim.faults.spec import parse_fault
+from pgsim.job.folder import RunFolder
+from pgsim.job.report import FaultResult, Run
+from pgsim.job.request import PathLike, Request, make_request
+from pgsim.job.spawn import CALL_FILE, RANK_SCRIPT
+from pgsim.job.stored import load
+from pgsim.job.supervisor import run_request
+from pgsim.words import named, printable
+
+_OPTIONS = (
+    *("device", "hardware", "world_size", "restarts", "mismatch", "send_buffer", "devices"),
+    *("device_memory", "clock", "deadline", "expect"),
+)
+
+
+def replay(folder: PathLike, *, out: PathLike | None = None, echo: bool = False) -> Run:
+    """Runs the job whose run is in `folder` again, as `pgsim replay` does."""
+    return run_request(request_to_repeat(load(Path(folder)), out), echo=echo)
+
+
+def request_to_repeat(earlier: Run, out: PathLike | None) -> Request:
+    if out is not None and Path(out).resolve().is_relative_to(earlier.folder.resolve()):
+        raise UsageError(f"out is {str(out)!r}, in the run to replay; expected another folder")
+    options: dict[str, Any] = {
+        name: earlier.options[name] for name in _OPTIONS if earlier.options.get(name) is not None
+    }
+    call = RunFolder(earlier.folder).job / CALL_FILE
+    request = make_request(
+        [RANK_SCRIPT] if call.exists() else earlier.command,
+        plan=earlier.folder / "plan.json",
+        out=out,
+        cwd=earlier.cwd,
+        env={**os.environ, **earlier.environment},
+        **options,
+    )
+    attachments = {CALL_FILE: call.read_bytes()} if call.exists() else {}
+    return dataclasses.replace(request, attachments=attachments)
+
+
+def describe_replay(earlier: Run, later: Run) -> str:
+    lines = [f"the replay differs: {line}" for line in _differences(earlier, later)]
+    advice = "a replay repeats the faults, but not the ranks' interleaving or the job's own files"
+    lines = [*lines, advice] if lines else ["the replay ended as the first run did"]
+    return "".join(f"pgsim: {printable(line)}\n" for line in lines)
+
+
+def _differences(earlier: Run, later: Run) -> Iterator[str]:
+    if earlier.outcome != later.outcome:
+        yield f"the outcome was {earlier.outcome}, and is now {later.outcome}"
+    for before, after in zip(earlier.faults, later.faults, strict=False):
+        if _places(before) != _places(after):
+            yield f"'{after.spec}' did not fire at the same places"
+    culprits = [
+        named(run.diagnosis.culprits) if run.diagnosis.culprits else "nobody"
+        for run in (earlier, later)
+    ]
+    if earlier.diagnosis.cause != "unknown" and culprits[0] != culprits[1]:
+        yield f"the diagnosis named {culprits[0]}, and now names {culprits[1]}"
+    for name, version in earlier.versions.items():
+        if earlier.outcome != later.outcome and later.versions.get(name) != version:
+            yield f"{name} was {version}, and is now {later.versions.get(name)}"
+
+
+def _places(fault: FaultResult) -> list[str]:
+    # Which rank is first to bring a link, a host or the store down depends on timing.
+    has_rank = not parse_fault(fault.spec).kind.job_wide
+    return sorted(repr((has_rank and f.rank, f.step, f.op, f.seq)) for f in fault.firings)

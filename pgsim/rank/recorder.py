@@ -1,0 +1,136 @@
+"""Puts a rank's calls and steps into its trace, and names their groups and source lines."""
+
+import contextlib
+import functools
+import itertools
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+import torch.distributed as dist
+from torch.distributed import distributed_c10d
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from pgsim._boot.sitecustomize import log_event
+from pgsim.rank import witness
+from pgsim.rank.phases import identity_given_to_init
+from pgsim.rank.simulation import Simulation
+from pgsim.rank.wrapping import around
+
+_MAX_GROUPS = 8192
+_MAX_SOURCE_LINES = 2048
+# Of the processes that take one rank, this many of the first and of the last keep their traces.
+_TRACES_KEPT = 8
+
+_is_framework = functools.lru_cache(maxsize=4096)(witness.is_framework)
+
+
+class Recorder:
+    def __init__(self, simulation: Simulation) -> None:
+        self._simulation, self._extension = simulation, simulation.extension
+        self._forget()
+        os.register_at_fork(after_in_child=self._forget)
+        self._extension.trace_collectives(self._place_call)
+        register_optimizer_step_post_hook(self._note_step)
+        around(distributed_c10d, "init_process_group", self._joining)
+        around(distributed_c10d, "destroy_process_group", self._leaving)
+
+    def _forget(self) -> None:
+        self._is_open = False
+        self._world: int | None = None
+        self._groups: dict[tuple[str, int], int] = {}
+        self._sites: dict[tuple[str, str, str, int], int] = {}
+        self._group_numbers, self._site_numbers = itertools.count(1), itertools.count(1)
+
+    def _place_call(self, op: str, dtype: str, group: str, on_host: int) -> tuple[int, int]:
+        if (number := self._groups.get((group, on_host))) is None:
+            number = self._groups[group, on_host] = self._number_group(group, on_host)
+        return number, self._site_of(op, dtype)
+
+    def _number_group(self, name: str, on_host: int) -> int:
+        world = distributed_c10d._world
+        for group, its_name in list(world.pg_names.items()):
+            if its_name == name and (ranks := world.pg_group_ranks.get(group)):
+                members = sorted(ranks, key=ranks.__getitem__)
+                return self._log_group(f"{name}/{on_host}", group.group_desc, name, members)
+        return 0
+
+    def _log_group(self, key: str, description: str, name: str, members: list[int]) -> int:
+        if (number := next(self._group_numbers)) > _MAX_GROUPS:
+            return 0
+        label = name if description in ("", "undefined") else description
+        log_event(event="traced_group", number=number, key=key, label=label, members=members)
+        return number
+
+    def _site_of(self, op: str, dtype: str) -> int:
+        # Autograd's threads have no frames, and work for the thread that called backward.
+        frame = _own_frame(sys._getframe()) or _own_frame(
+            sys._current_frames().get(threading.main_thread().ident or 0)
+        )
+        key = (op, dtype, frame.f_code.co_filename, frame.f_lineno) if frame else (op, dtype, "", 0)
+        if key not in self._sites and len(self._sites) >= _MAX_SOURCE_LINES:
+            key = (op, dtype, "", 0)
+        if key not in self._sites:
+            self._sites[key] = number = next(self._site_numbers)
+            source = f"{key[2]}:{key[3]}" * bool(key[2])
+            log_event(event="site", number=number, op=op, dtype=dtype, source=source)
+        return self._sites[key]
+
+    def _note_step(self, optimizer: Any, *_: object) -> None:
+        simulation = self._simulation
+        self._extension.note_step(
+            [parameter for group in optimizer.param_groups for parameter in group["params"]],
+            not simulation.hardware and simulation.devices_are_idle,
+        )
+
+    def _open(self, rank: int) -> None:
+        witness.watch_this_process()
+        earlier = self._extension.count(f"traces/{rank}") - 1
+        slot = earlier if earlier < _TRACES_KEPT else _TRACES_KEPT + earlier % _TRACES_KEPT
+        name = f"calls-{rank}-{slot}"
+        log_event(event="trace", file=name)
+        self._extension.open_trace(os.path.join(os.environ["PGSIM_JOB"], name))
+        self._is_open = True
+
+    @contextlib.contextmanager
+    def _joining(self, *args: Any, **kwargs: Any) -> Iterator[None]:
+        if dist.is_initialized() or not (identity := identity_given_to_init(*args, **kwargs)):
+            yield
+            return
+        rank, size = identity
+        if not self._is_open:
+            self._open(rank)
+        log_event(event="joining", rank=rank, world_size=size)
+        self._groups.clear()
+        self._extension.restart_steps()
+        self._world = self._log_group("world", "the job", "", list(range(size)))
+        with self._in_host_call("init_process_group"):
+            yield
+
+    @contextlib.contextmanager
+    def _leaving(self, group: Any = None) -> Iterator[None]:
+        # It may block for good, and then no hook would see the exception that led here.
+        is_unwinding = witness.log_exception(sys.exc_info()[1], uncaught=False)
+        is_world = self._world is not None and group in (None, dist.group.WORLD)
+        with self._in_host_call("destroy_process_group") if is_world else contextlib.nullcontext():
+            yield
+        if is_unwinding:
+            log_event(event="unwound")
+
+    @contextlib.contextmanager
+    def _in_host_call(self, op: str) -> Iterator[None]:
+        call, succeeded = self._extension.HostCall(self._world, self._site_of(op, "")), False
+        try:
+            yield
+            succeeded = True
+        finally:
+            call.end(succeeded)
+
+
+def _own_frame(frame: FrameType | None) -> FrameType | None:
+    while frame is not None and _is_framework(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame

@@ -1,0 +1,1 @@
+"""Reads what the ranks recorded. Nothing here knows the plan."""

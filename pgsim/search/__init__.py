@@ -1,0 +1,1 @@
+"""`pgsim explore`: finds the faults that a job does not survive."""

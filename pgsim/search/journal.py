@@ -1,0 +1,109 @@
+"""A search's folder. Each trial's result is on disk at once, so an interrupted search resumes."""
+
+import contextlib
+import dataclasses
+import fcntl
+import hashlib
+import json
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pgsim.errors import UsageError
+from pgsim.job.folder import new_default_folder
+from pgsim.search.points import Point
+
+FORMAT = 1
+_SETTINGS = "search.json"
+_TRIALS = "trials.jsonl"
+
+
+@dataclass(frozen=True)
+class Trial:
+    faults: list[str]
+    outcome: str
+    fired: bool
+    """Whether every fault did. If not, the trial proves nothing."""
+    cause: str | None
+    """Set if it broke the property."""
+    detail: str
+    recovery_points: list[Point]
+
+
+class Journal:
+    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
+        self.path, self.settings = path, settings
+        self._lock = threading.Lock()
+        self.trials: dict[tuple[str, ...], Trial] = {}
+        with (path / _TRIALS).open("a+") as file:
+            file.seek(0)
+            for line in (lines := file.readlines()):
+                # A kill can cut the last one short.
+                with contextlib.suppress(ValueError, TypeError, KeyError):
+                    fields = json.loads(line)
+                    points = [Point(*point) for point in fields.pop("recovery_points")]
+                    self.trials[tuple(fields["faults"])] = Trial(**fields, recovery_points=points)
+            if lines and not lines[-1].endswith("\n"):
+                file.write("\n")
+
+    def folder_of(self, faults: Sequence[str]) -> Path:
+        return self.path / "trials" / hashlib.sha256(repr(list(faults)).encode()).hexdigest()[:10]
+
+    def add(self, trial: Trial) -> None:
+        points = [dataclasses.astuple(point) for point in trial.recovery_points]
+        line = json.dumps({**vars(trial), "recovery_points": points})
+        with self._lock, (self.path / _TRIALS).open("a") as file:
+            file.write(line + "\n")
+            self.trials[tuple(trial.faults)] = trial
+
+
+@contextlib.contextmanager
+def open_journal(
+    path: Path | None, settings: dict[str, Any], *, any_seed: bool
+) -> Iterator[Journal]:
+    """With `any_seed`, a search that is already there keeps its own."""
+    try:
+        path = (new_default_folder() if path is None else path).absolute()
+        path.mkdir(parents=True, exist_ok=True)
+        lock = os.open(path, os.O_RDONLY)
+    except OSError as error:
+        raise UsageError(f"out is {str(path)!r}: {error.strerror}; expected a folder") from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(f"out is {str(path)!r}, which another search is using") from None
+        yield Journal(path, _agree_on(path, settings, any_seed))
+    finally:
+        os.close(lock)
+
+
+def _agree_on(path: Path, settings: dict[str, Any], any_seed: bool) -> dict[str, Any]:
+    settings = dict(json.loads(json.dumps({"format": FORMAT, **settings})))
+    if not any(path.iterdir()):
+        (path / _SETTINGS).write_text(json.dumps(settings, indent=2) + "\n")
+        return settings
+    try:
+        earlier = dict(json.loads((path / _SETTINGS).read_text()))
+    except (OSError, ValueError, TypeError):
+        raise UsageError(
+            f"out is {str(path)!r}, which holds no search; expected a new or empty folder, or that "
+            "of a search to resume"
+        ) from None
+    if any_seed:
+        settings["seed"] = earlier.get("seed")
+    for name, value in settings.items():
+        if earlier.get(name) != value:
+            change = (
+                "a script has changed"
+                if name == "scripts"
+                else f"{name} was {earlier.get(name)!r} and is now {value!r}"
+            )
+            raise UsageError(
+                f"out is {str(path)!r}, which holds another search: {change}; expected the same "
+                "to resume it, or a new folder"
+            )
+    return settings

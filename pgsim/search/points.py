@@ -1,0 +1,83 @@
+"""The places at which a job can take a fault, as a run of it shows them."""
+
+import ast
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pgsim.job.ranks import rank_processes
+from pgsim.job.state import Event, JobState
+
+# torch.save has opened its file, and so emptied it, by the time it calls the first of these.
+_CHECKPOINT_FUNCTIONS = (
+    "torch.serialization:_save",
+    "torch.serialization:load",
+    "torch.distributed.checkpoint.filesystem:_write_item",
+    "torch.distributed.checkpoint.filesystem:finish",
+    "torch.distributed.checkpoint.filesystem:read_data",
+)
+
+
+@dataclass(frozen=True, order=True)
+class Point:
+    """The `nth` time that a rank comes to a place. At the start of a step, `nth` is the step."""
+
+    place: str
+    """`step`, or keys such as `phase=backward`, `call=save` or `op=all_reduce`."""
+    nth: int
+    rank: int
+    attempt: int = 1
+
+    @property
+    def keys(self) -> str:
+        where = f"step={self.nth}" if self.place == "step" else f"{self.place} nth={self.nth}"
+        return f"rank={self.rank} {where}" + f" attempt={self.attempt}" * (self.attempt > 1)
+
+
+def functions_to_watch(command: Sequence[str], cwd: Path, given: Iterable[str]) -> list[str]:
+    """Those that save and load checkpoints, and the top-level ones of the command's scripts."""
+    found = [*_CHECKPOINT_FUNCTIONS, *given]
+    for script in (cwd / word for word in command if word.endswith(".py")):
+        with contextlib.suppress(OSError, SyntaxError, ValueError):
+            definitions = ast.parse(script.read_bytes()).body
+            found += [f"__main__:{d.name}" for d in definitions if isinstance(d, ast.FunctionDef)]
+    return list(dict.fromkeys(found))
+
+
+def points_in(state: JobState) -> list[Point]:
+    """Those of each rank's first process."""
+    return [
+        point
+        for process in rank_processes(state)
+        if process.result.attempt == 1
+        for point in _points_of(process.of_kind("moment"), 1)
+    ]
+
+
+def recovery_points_in(state: JobState) -> list[Point]:
+    """From the first sign of recovery on each rank to the end of its first step after that."""
+    if not (fired := state.of_kind("fired")):
+        return []
+    processes = rank_processes(state)
+    was_restarted = any(process.result.attempt > 1 for process in processes)
+    points = []
+    for process in processes:
+        if process.result.attempt == 1 + was_restarted:
+            later = [m for m in process.of_kind("moment") if m["time"] > fired[0]["time"]]
+            steps = [index for index, moment in enumerate(later) if moment["key"] == "step"]
+            points += _points_of(later[: steps[1] if len(steps) > 1 else None], 1 + was_restarted)
+    return points
+
+
+def _points_of(moments: Iterable[Event], attempt: int) -> list[Point]:
+    seen: Counter[str] = Counter()
+    points = []
+    for moment in moments:
+        if (key := moment["key"]) != "step":
+            seen[place := f"{key}={moment[key]}"] += 1
+            points.append(Point(place, seen[place], moment["rank"], attempt))
+        elif moment["step"]:
+            points.append(Point("step", moment["step"], moment["rank"], attempt))
+    return list(dict.fromkeys(points))

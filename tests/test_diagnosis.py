@@ -1,0 +1,249 @@
+import pytest
+from conftest import JOBS
+from histories import Story
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pgsim.diagnosis.recovery import detection_and_resumption
+from pgsim.job.ranks import RankResult
+from pgsim.record.history import Member, rounds_of
+
+
+@pytest.fixture
+def story():
+    story = Story(4)
+    story.train(3)
+    return story
+
+
+def test_a_healthy_job_has_nobody_to_blame(story):
+    assert story.verdict("completed") == ("none", [])
+
+
+def test_the_absent_rank_is_named_and_not_the_first_to_time_out(story):
+    story.block(story.but(2), line=11)
+    story.time_out(0)
+    assert story.verdict() == ("absent", [2])
+    assert story.summary.startswith(
+        "rank 2 never called all_reduce (default_pg, SeqNum=4) at train.py:11"
+    )
+    assert [(wait.call.ranks, wait.on) for wait in story.findings[0].waits] == [([0, 1, 3], [2])]
+
+
+def test_waits_are_followed_across_groups(story):
+    story.block([2], group=story.group(2, 3))
+    story.block([0, 1])
+    story.time_out(0)
+    assert story.verdict() == ("absent", [3])
+
+
+def test_a_wait_cycle_across_groups_gives_each_line_and_no_guess(story):
+    one, other = story.group(0, 1), story.group(0, 1, 2)
+    story.block([0], group=one, line=20)
+    story.block([1, 2], group=other, line=30)
+    story.time_out(2)
+    assert story.verdict() == ("cycle", [])
+    assert all(text in story.summary for text in ("ranks 0-1 wait", "train.py:20", "train.py:30"))
+
+
+def test_the_one_rank_that_uses_groups_in_another_order_is_named(story):
+    story.block([1], group=story.group(0, 1, 2, 3), line=20)
+    story.block(story.but(1))
+    story.time_out(0)
+    assert story.verdict() == ("cycle", [1])
+
+
+def test_two_large_sends_are_a_cycle(story):
+    story.block([0], "send", peer=1)
+    story.block([1], "send", peer=0)
+    story.time_out(1)
+    assert story.verdict() == ("cycle", [])
+
+
+@pytest.mark.parametrize("odd", [{"op": "broadcast"}, {"count": 5}, {"reduction": "max"}])
+def test_the_first_mismatch_is_given_with_the_line_on_each_rank(story, odd):
+    story.block(story.but(3))
+    story.block([3], line=77, **odd)
+    story.block([1], "barrier")
+    story.block([0, 2], "gather")
+    story.time_out(1)
+    assert story.verdict() == ("divergence", [3])
+    lines = [(call.ranks, call.source) for call in story.findings[0].calls]
+    assert lines == [([0, 1, 2], "/jobs/train.py:10"), ([3], "/jobs/train.py:77")]
+
+
+def test_a_mismatch_between_two_ranks_names_neither():
+    story = Story(2)
+    story.block([0])
+    story.block([1], count=9)
+    story.time_out(0)
+    assert story.verdict() == ("divergence", [])
+
+
+def test_a_call_left_out_is_traced_back_from_where_it_shows():
+    story = Story(2)
+    story.train(2)
+    story.step([1])
+    story.train(2)
+    story.block([0])
+    story.time_out(0)
+    assert story.verdict() == ("divergence", [1])
+    assert "SeqNum=3" in story.summary and "in step 3" in story.summary
+
+
+def test_a_lone_extra_call_is_the_callers_fault(story):
+    story.block([0], "barrier")
+    story.block(story.but(0), "destroy_process_group", group=story.group(0, 1, 2, 3))
+    story.time_out(0)
+    assert story.verdict() == ("extra_call", [0])
+
+
+def test_a_rank_that_the_launcher_cut_off_is_not_blamed_with_the_dead_one(story):
+    story.block([0])
+    story.happen(1, "signal", "SIGKILL", after=3, sender="outside")
+    for rank in story.but(1):
+        story.happen(rank, "dismissed", "SIGTERM", sender="launcher")
+    assert story.verdict() == ("signal", [1])
+
+
+def test_a_peer_that_hears_of_a_death_first_is_not_its_cause(story):
+    story.call(story.but(3), failed=True)
+    story.happen(0, "exception", "RuntimeError: read error")
+    story.happen(3, "exit", "3", after=0.1)
+    assert story.verdict() == ("exit", [3])
+
+
+def test_a_long_blockage_comes_before_a_later_death(story):
+    story.block(story.but(2))
+    story.happen(0, "signal", "SIGKILL", after=300, sender="outside")
+    assert story.verdict() == ("absent", [2])
+
+
+def test_it_says_unknown_when_all_are_there_or_the_record_is_gone(story):
+    story.block()
+    story.time_out(0)
+    assert story.verdict() == ("unknown", []) and story.summary.startswith("unknown")
+
+    story = Story(3)
+    story.block([0, 1])
+    story.members[2].gap = (0, float("inf"))
+    story.time_out(0)
+    assert story.verdict() == ("unknown", [])
+
+
+def test_an_interrupt_in_a_healthy_job_blames_nobody(story):
+    story.block([0, 1])
+    story.happen(0, "dismissed", "SIGINT", sender="launcher")
+    assert story.verdict() == ("unknown", [])
+
+
+def test_a_straggler_is_not_confused_with_those_that_it_delays(story):
+    pair, start = story.group(2, 3), story.now
+    story.call([0, 1], ended=start + 5)
+    story.call([2], group=pair, ended=start + 5)
+    story.now = start + 5
+    story.call([3], group=pair, skipped=5)
+    story.call([2], skipped=5)
+    story.call([3], skipped=5)
+    assert story.verdict("completed") == ("straggler", [3])
+
+
+def test_a_rank_that_only_queued_for_a_core_is_no_straggler(story):
+    story.call(story.but(1), ended=story.now + 8)
+    story.now += 8
+    story.call([1])
+    assert story.verdict("completed") == ("none", [])
+
+
+def test_results_and_replicas_that_differ(story):
+    story.step(weights={2: 7})
+    assert story.verdict("completed") == ("values", [2])
+
+    story = Story(3)
+    story.call([0, 2], fingerprint=1)
+    story.call([1], fingerprint=2)
+    assert story.verdict("completed") == ("values", [1])
+
+
+def test_shards_are_not_replicas():
+    story = Story(4)
+    for step in range(3):
+        story.step(weights={rank: step + 10 * (rank % 2) for rank in story.ranks})
+    assert story.verdict("completed") == ("none", [])
+
+
+@pytest.mark.parametrize(("lasts", "verdict"), [(True, ("values", [1])), (False, ("none", []))])
+def test_a_nan_counts_only_if_the_job_is_not_rid_of_it(story, lasts, verdict):
+    story.call()[1].gave_non_finite = True
+    for _ in range(3):
+        story.step()
+        story.call(gave_non_finite=lasts)
+    assert story.verdict("completed") == verdict
+
+
+@settings(max_examples=200)
+@given(st.data())
+def test_one_stalled_rank_is_named_whatever_the_groups_and_whoever_times_out(data):
+    story = Story(data.draw(st.integers(2, 8)))
+    members = st.lists(st.sampled_from(story.ranks), min_size=2, unique=True).map(sorted)
+    program = [story.group(*ranks) for ranks in data.draw(st.lists(members, max_size=8))]
+    stalled, when = data.draw(st.sampled_from(story.ranks)), data.draw(st.integers(0, len(program)))
+    stuck = set()
+    for index, group in enumerate([*program, story.world]):
+        stuck |= {stalled} if index == when else set()
+        if stuck & set(group.members):
+            story.block(sorted(set(group.members) - stuck), group=group)
+            stuck |= set(group.members)
+        else:
+            story.call(group=group)
+    story.time_out(data.draw(st.sampled_from(story.but(stalled))))
+    assert story.verdict() == ("absent", [stalled])
+
+
+def test_each_restart_is_a_round_and_the_job_resumes_in_the_next(story):
+    story.happen(1, "signal", "SIGKILL", sender="outside")
+    killed = story.now
+    story.members[1].end = killed + 0.25
+    later = Story(4)
+    later.now = killed + 9
+    later.call()
+    for member in later.members:
+        member.start, member.process = killed + 5, RankResult(member.rank, 2, 9, 0, None)
+    story.members, story.now = story.members + later.members, later.now
+    assert detection_and_resumption(story.history, killed) == (killed + 0.25, killed + 9)
+    assert story.verdict("completed") == ("signal", [1])
+
+
+def test_jobs_with_stores_of_their_own_are_not_mixed():
+    places = [(0, "a"), (1, "b"), (0, "b"), (1, "a")]
+    members = [
+        Member(r, RankResult(r, 1, 9, 0, None), i, store=s) for i, (r, s) in enumerate(places)
+    ]
+    assert [{m.store for m in r.members.values()} for r in rounds_of(members)] == [{"a"}, {"b"}]
+
+
+@pytest.mark.every_device
+def test_bugs_in_a_real_job_are_found_with_no_fault(run_job):
+    run = run_job(JOBS / "bugs.py", world_size=3, restarts=9)
+    found = [(f.attempt, f.cause, f.culprits) for f in run.diagnosis.findings]
+    assert found == [
+        (1, "exception", [1]),
+        (2, "divergence", [2]),
+        (3, "cycle", [0]),
+        (4, "values", [1]),
+        (4, "straggler", [2]),
+    ], run.diagnosis
+    assert run.diagnosis.culprits == [1] and run.outcome == "completed"
+    lines = (JOBS / "bugs.py").read_text().splitlines()
+    sources = [lines[int(c.source.rpartition(":")[2]) - 1] for c in run.diagnosis.findings[1].calls]
+    assert [line.strip() for line in sources] == ["dist.all_reduce(x)", "dist.all_reduce(x[:2])"]
+    raised = run.ranks[1].exception
+    assert (raised.type, raised.message) == ("ValueError", "bad batch")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["hang", "comm_error", "exit code=0", "raise", "skip", "slow"])
+def test_the_faulty_rank_is_named_on_gloo(run_job, train_script, fault):
+    faults = f"{fault} rank=2 step=3"
+    run = run_job(train_script, "--timeout=20", world_size=3, device="cpu", faults=faults)
+    assert run.diagnosis.culprits == [2], run.diagnosis

@@ -1,0 +1,163 @@
+import json
+import signal
+import subprocess
+import sys
+from collections import Counter
+from itertools import islice
+
+import psutil
+import pytest
+from conftest import EXAMPLES
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import pgsim
+from pgsim.faults.plan import make_plan
+from pgsim.search import choices
+from pgsim.search.choices import Choice
+from pgsim.search.points import Point
+from pgsim.search.shrink import shrink
+
+PLACES = ["step", "phase=init", "phase=backward", "call=save", "op=all_reduce"]
+POINTS = [Point(place, nth, rank) for place in PLACES for nth in range(1, 9) for rank in range(3)]
+# It cannot survive a death while it repairs the damage of the first.
+FRAGILE = """
+    import os, pathlib, sys, torch.distributed as dist
+    marks = pathlib.Path(sys.argv[1])
+    if (marks / "repairing").exists():
+        sys.exit(1)
+    if os.environ["TORCHELASTIC_RESTART_COUNT"] != "0":
+        (marks / "repairing").touch()
+    dist.init_process_group("nccl")
+    (marks / "repairing").unlink(missing_ok=True)
+    os._exit(0)
+"""
+FLAWED = [EXAMPLES / "flawed_trainer.py", "{PGSIM_SCRATCH}"]
+
+
+@settings(max_examples=5)
+@given(st.integers(0, 1000))
+def test_the_order_is_seeded_valid_and_covers_every_kind_and_place_first(seed):
+    order = list(choices.covering(POINTS, choices.USUAL_KINDS, seed))
+    assert order == list(choices.covering(POINTS[::-1], choices.USUAL_KINDS, seed))
+    assert len(set(order)) == len(order) and {c.point for c in order} == set(POINTS)
+    pairs = {(choice.kind, choice.point.place) for choice in order}
+    assert {(choice.kind, choice.point.place) for choice in order[: len(pairs)]} == pairs
+    assert len(make_plan(choices.specs_of(order[:2])).faults) == 2
+
+
+def test_the_fleet_preset_draws_in_proportion_and_leaves_out_what_the_device_lacks():
+    points = [Point("op=all_reduce", nth, 0) for nth in range(1, 2000)]
+    kinds = choices.usable_kinds([], "fleet", "cuda", hardware=False)
+    drawn = Counter(choice.kind for choice in islice(choices.weighted(points, kinds, 1), 2000))
+    shares = {kind: weight / sum(kinds.values()) for kind, weight in choices.FLEET.items()}
+    assert {kind: count / 2000 for kind, count in drawn.items()} == pytest.approx(shares, abs=0.03)
+    assert "watchdog_stall" not in choices.usable_kinds([], "fleet", "cpu", hardware=False)
+
+
+@given(st.integers(1, 8), st.integers(0, 2), st.booleans())
+def test_shrinking_drops_the_idle_fault_and_finds_the_earliest_place(nth, rank, is_second):
+    def fails(plan):
+        return any(c.kind == "kill" and c.point.nth >= nth and c.point.rank >= rank for c in plan)
+
+    plan = [Choice("kill", Point("call=save", 8, 2)), Choice("oom", Point("step", 5, 1))]
+    *_, smallest = shrink(tuple(plan[:: -1 if is_second else 1]), POINTS, fails)
+    assert smallest == (Choice("kill", Point("call=save", nth, rank)),)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kinds": "kil"}, "unknown kind 'kil'"),
+        ({"kinds": "kill step=2"}, "has step, which the search chooses"),
+        ({"kinds": "uce"}, "cannot be given on cuda"),
+        ({"kinds": "link_down"}, "--hosts 2"),
+        ({"kinds": "kill", "preset": "fleet"}, "expected one of the two"),
+        ({"preset": "flet"}, "preset is 'flet'; expected .*fleet"),
+        ({"property": "lives"}, "completes, never-hangs"),
+        ({"same": "("}, "expected a regular expression"),
+        ({"budget": "soon"}, "budget is 'soon'"),
+        ({"trials": 0}, "trials is 0"),
+        ({"restarts": 2}, "needs -n"),
+        ({"faults": "kill"}, "explore has no option 'faults'"),
+    ],
+)
+def test_bad_options_are_refused_before_anything_starts(tmp_path, options, message):
+    with pytest.raises(pgsim.UsageError, match=message):
+        pgsim.explore(["true"], out=tmp_path / "search", **options)
+    assert not (tmp_path / "search").exists()
+
+
+def test_a_job_that_fails_by_itself_or_has_no_ranks_is_refused(tmp_path):
+    with pytest.raises(pgsim.UsageError, match="failed with no fault at all"):
+        pgsim.explore(["false"], out=tmp_path / "one")
+    with pytest.raises(pgsim.UsageError, match="no process joined a process group"):
+        pgsim.explore(["true"], out=tmp_path / "two")
+    with pytest.raises(pgsim.UsageError, match="holds another search: command was"):
+        pgsim.explore(["true"], out=tmp_path / "one")
+    with pytest.raises(pgsim.UsageError, match="holds no search"):
+        pgsim.explore(["true"], out=tmp_path)
+
+
+def test_an_interrupted_search_resumes_and_finds_a_second_fault_in_recovery(script, cli, tmp_path):
+    options = ["--kind=kill", "--jobs=1", "--out=search", "-n1", "--restarts=2"]
+    arguments = ["explore", *options, script(FRAGILE), "{PGSIM_SCRATCH}"]
+    command = [sys.executable, "-m", "pgsim", *arguments]
+    with subprocess.Popen(
+        command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as search:
+        progress = next((line for line in search.stderr if "trial 1" in line), "")
+        descendants = psutil.Process(search.pid).children(recursive=True)
+        search.send_signal(signal.SIGINT)
+        assert "to go on, run the same command with --out" in search.stdout.read()
+    assert "kill rank=0 phase=init nth=1: ok" in progress and search.returncode == 130
+    assert not [process for process in descendants if process.is_running()]
+
+    result = cli(*arguments)
+    assert result.returncode == 1 and "trial 1:" not in result.stderr, result
+    (bug,) = json.loads((tmp_path / "search" / "bugs.json").read_text())["bugs"]
+    assert bug["is_minimal"] and bug["faults"] == [
+        "kill rank=0 phase=init nth=1 id=first",
+        "kill rank=0 phase=init nth=1 attempt=2 after=first",
+    ]
+    assert pgsim.load(bug["folder"]).outcome == "failed"
+    listed = cli("explore", "--list", *arguments[1:])
+    assert listed.stdout == "phase=init nth=1  on rank 0\n1 fault point\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "check", ["test ! -e $PGSIM_TRIAL/job/calls-0-1", lambda run, clean: run.attempts == 1]
+)
+def test_the_users_own_check_decides(script, tmp_path, check):
+    options = {"world_size": 1, "restarts": 2, "kinds": "kill", "out": tmp_path / "search"}
+    (bug,) = pgsim.explore([script(FRAGILE), "{PGSIM_SCRATCH}"], check=check, **options).bugs
+    assert bug.cause == "the result is wrong after a restart" and "the check" in bug.detail
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_the_examples_three_bugs_are_found_and_none_once_they_are_fixed(tmp_path):
+    options = {"world_size": 2, "restarts": 3, "same": r"weights \w+", "seed": 1, "trials": 70}
+    bugs = pgsim.explore(FLAWED, out=tmp_path / "flawed", budget="1h", **options).bugs
+    assert all(bug.is_minimal and len(bug.faults) == 1 for bug in bugs) and len(bugs) == 3, bugs
+    for sign in ("torch.serialization:_save", "oom ", "wrong after a restart"):
+        assert any(sign in bug.faults[0] + bug.cause for bug in bugs)
+    fixed = pgsim.explore([*FLAWED, "--fixed"], out=tmp_path / "fixed", budget="1h", **options)
+    assert (fixed.bugs, fixed.trials) == ([], 70)
+
+
+@pytest.mark.slow
+def test_trials_run_on_a_local_ray_cluster(script, tmp_path, monkeypatch):
+    import ray
+
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    job = script(FRAGILE.replace("marks = ", "print(os.environ['RAY_JOB_ID']); marks = "))
+    ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
+    try:
+        options = {"world_size": 1, "restarts": 2, "kinds": "kill", "out": tmp_path / "search"}
+        (bug,) = pgsim.explore([job, "{PGSIM_SCRATCH}"], ray=True, **options).bugs
+        assert ray.get_runtime_context().get_job_id() in pgsim.load(bug.folder).output
+    finally:
+        ray.shutdown()
+    assert len(bug.faults) == 2
