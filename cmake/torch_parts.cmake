@@ -25,13 +25,14 @@ target_compile_definitions(torch_wheel INTERFACE USE_DISTRIBUTED)
 target_link_directories(torch_wheel INTERFACE ${torch}/lib)
 target_link_libraries(torch_wheel INTERFACE vendor_headers c10 torch_cpu)
 
-# Only the operators are optimised: the rest is thin glue, and optimising torch's templates is what
+# Only what runs for each operator or collective is optimised: optimising torch's templates is what
 # makes a first use slow.
 add_library(pgsim_backend OBJECT
   csrc/torch/switches.cpp csrc/torch/watchdog_stall.cpp csrc/torch/dumps.cpp
   csrc/torch/collective_call.cpp csrc/torch/deferred_work.cpp csrc/torch/gloo.cpp
   csrc/torch/hardware.cpp csrc/torch/triggers.cpp)
 target_link_libraries(pgsim_backend PUBLIC torch_wheel pgsim_core)
+target_compile_options(pgsim_backend PRIVATE -O1 -fno-semantic-interposition -fvisibility-inlines-hidden)
 
 # pybind11 is torch's own copy, because another would not know torch's types.
 Python_add_library(pgsim_torch MODULE csrc/torch/${device}_module.cpp)

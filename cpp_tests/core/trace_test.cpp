@@ -73,7 +73,8 @@ TEST_F(TraceFile, TellsARankThatSentNothingFromOneThatWaits) {
 
 TEST(Inspection, SeesEveryCorruptionOfOneElement) {
   std::mt19937_64 random(1);
-  for (const DataType type : {DataType::Float16, DataType::BFloat16, DataType::Float32, DataType::Float64}) {
+  for (const DataType type :
+       {DataType::Float16, DataType::BFloat16, DataType::Float32, DataType::Float64}) {
     for (int round = 0; round < 300; ++round) {
       const size_t count = 1 + random() % 70;
       std::vector<std::byte> data(count * widthOf(type));

@@ -31,9 +31,7 @@ bool Batch::take(const CollectiveEffect& effect, int rank, int size) {
 }
 
 void Batch::append(Batch call) {
-  for (const Part& part : call.parts) {
-    parts.push_back({part.call, collectives.size() + part.first, part.count});
-  }
+  std::ranges::move(call.parts, std::back_inserter(parts));
   std::ranges::move(call.collectives, std::back_inserter(collectives));
   std::ranges::move(call.transfers, std::back_inserter(transfers));
   std::ranges::move(call.effects, std::back_inserter(effects));
@@ -41,39 +39,28 @@ void Batch::append(Batch call) {
 }
 
 void Batch::applyDamage(Corruption::In side) const {
-  for (const auto& [buffer, corruption] : damage) {
+  for (const auto& [buffer, corruption, call] : damage) {
     if (corruption.in == side) {
+      const auto fingerprint = [buffer] {
+        return fingerprintOf(buffer.data, buffer.count * widthOf(buffer.type));
+      };
+      const uint64_t before = fingerprint();
       corrupt(buffer.data, buffer.count, buffer.type, corruption);
+      if (side == Corruption::In::Output) {
+        call.amendFingerprint(fingerprint() - before);
+      }
     }
   }
 }
 
 void Batch::traceAs(const TracedCall& call) {
-  if (call) {
-    call.addPart();
-    parts.push_back({call, 0, collectives.size()});
+  call.addPart();
+  parts.push_back(call);
+  for (Collective& collective : collectives) {
+    collective.traced = call;
   }
-}
-
-void Batch::inspectInputs(int rank, int size) const {
-  for (const Part& part : parts) {
-    for (const Collective& call : std::span(collectives).subspan(part.first, part.count)) {
-      if (holdsNonFinite(call.input, inputCountOf(call, rank, size), call.type)) {
-        part.call.flag(CallRecord::kNonFiniteInput);
-      }
-    }
-  }
-}
-
-void Batch::inspectOutputs(int rank, int size) const {
-  for (const Part& part : parts) {
-    for (const Collective& call : std::span(collectives).subspan(part.first, part.count)) {
-      if (call.kind == CollectiveKind::AllReduce || call.kind == CollectiveKind::AllGather ||
-          call.kind == CollectiveKind::Broadcast) {
-        const size_t bytes = outputCountOf(call, rank, size) * widthOf(call.type);
-        part.call.addFingerprint(fingerprintOf(call.output, bytes));
-      }
-    }
+  for (Damage& planned : damage) {
+    planned.traced = call;
   }
 }
 

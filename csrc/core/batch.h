@@ -21,16 +21,10 @@ struct Batch {
   struct Damage {
     Buffer buffer;
     Corruption corruption;
+    TracedCall traced{};
   };
   std::vector<Damage> damage{};
-
-  // One library call, and the run of `collectives` that is its own.
-  struct Part {
-    TracedCall call;
-    size_t first;
-    size_t count;
-  };
-  std::vector<Part> parts{};
+  std::vector<TracedCall> parts{};  // One for each library call.
 
   // Turns `effect` into part of this call, made by `rank` of `size`. False if it is a corruption
   // and the call has no data for it.
@@ -40,9 +34,6 @@ struct Batch {
 
   // Makes all of this batch a part of `call`.
   void traceAs(const TracedCall& call);
-  // These two tell the trace about the values that `rank` of `size` gives and gets.
-  void inspectInputs(int rank, int size) const;
-  void inspectOutputs(int rank, int size) const;
 };
 
 }  // namespace pgsim

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/corruption.h"
+#include "core/inspect.h"
 
 namespace pgsim {
 namespace {
@@ -94,12 +95,41 @@ bool CollectiveRunner::run(const Collective& collective) {
     const Chunk chunk{first, std::min(perChunk, collective.count - first)};
     const bool twoRounds = collective.kind == CollectiveKind::AllReduce && endpoint_.size() > 2 &&
                            chunk.count * width >= kTwoRoundBytes;
+    if (collective.traced) {
+      inspectInput(collective, chunk);
+    }
     if (!(twoRounds ? allReduceChunkInTwoRounds(collective, chunk)
                     : moveChunk(collective, chunk))) {
       return false;
     }
+    if (collective.traced) {
+      inspectOutput(collective, chunk);
+    }
   }
   return true;
+}
+
+void CollectiveRunner::inspectInput(const Collective& collective, Chunk chunk) const {
+  const auto* input = static_cast<const std::byte*>(collective.input);
+  const size_t end = inputCountOf(collective, endpoint_.rank(), endpoint_.size());
+  for (size_t first = chunk.first; first < end; first += collective.count) {
+    if (holdsNonFinite(input + first * widthOf(collective.type), chunk.count, collective.type)) {
+      collective.traced.flag(CallRecord::kNonFiniteInput);
+    }
+  }
+}
+
+void CollectiveRunner::inspectOutput(const Collective& collective, Chunk chunk) const {
+  const Pattern pattern = patternOf(collective.kind);
+  if (pattern.readers != Who::Everyone || pattern.sharePerPeer) {
+    return;  // The ranks' results are not meant to be the same.
+  }
+  const auto* output = static_cast<const std::byte*>(collective.output);
+  const size_t width = widthOf(collective.type);
+  const size_t end = outputCountOf(collective, endpoint_.rank(), endpoint_.size());
+  for (size_t first = chunk.first; first < end; first += collective.count) {
+    collective.traced.addFingerprint(fingerprintOf(output + first * width, chunk.count * width));
+  }
 }
 
 bool CollectiveRunner::moveChunk(const Collective& collective, Chunk chunk) {

@@ -5,6 +5,7 @@
 
 #include "core/endpoint.h"
 #include "core/reduce.h"
+#include "core/trace.h"
 
 namespace pgsim {
 
@@ -27,6 +28,7 @@ struct Collective {
   DataType type;
   Reduction reduction{};
   int root = 0;
+  TracedCall traced{};  // It hears of the values that go in and come out.
 };
 
 Signature signatureOf(const Collective& collective, uint64_t sequence = 0);
@@ -59,6 +61,9 @@ class CollectiveRunner {
 
   // Empty if aborted or out of time.
   std::optional<bool> allRanksAgree();
+  // A chunk at a time, while it is in the cache.
+  void inspectInput(const Collective& collective, Chunk chunk) const;
+  void inspectOutput(const Collective& collective, Chunk chunk) const;
   bool moveChunk(const Collective& collective, Chunk chunk);
   bool allReduceChunkInTwoRounds(const Collective& collective, Chunk chunk);
   // Fills this rank's slot if there is a `write`, and calls `read` with the slots of `sources` in

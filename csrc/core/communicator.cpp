@@ -183,8 +183,8 @@ struct Communicator::Flight {
   bool succeeded = false;
 
   ~Flight() {
-    for (const Batch::Part& part : batch.parts) {
-      part.call.endPart(succeeded);
+    for (const TracedCall& part : batch.parts) {
+      part.endPart(succeeded);
     }
     --inFlight;
     ++activity;
@@ -220,8 +220,8 @@ bool Communicator::execute(const Batch& batch) {
   if (dropsBatches()) {
     return false;
   }
-  for (const Batch::Part& part : batch.parts) {
-    part.call.start();
+  for (const TracedCall& part : batch.parts) {
+    part.start();
   }
   for (const CollectiveEffect& effect : batch.effects) {
     if (effect.error != CommError::None) {
@@ -233,18 +233,14 @@ bool Communicator::execute(const Batch& batch) {
     }
   }
   batch.applyDamage(Corruption::In::Input);
-  for (const Batch::Part& part : batch.parts) {
-    part.call.enter();
+  for (const TracedCall& part : batch.parts) {
+    part.enter();
   }
-  batch.inspectInputs(rank(), size());
   const bool finished =
       std::ranges::all_of(batch.collectives,
                           [&](const Collective& next) { return collectives_->run(next); }) &&
       transfers_->run(batch.transfers);
   batch.applyDamage(Corruption::In::Output);
-  if (finished) {
-    batch.inspectOutputs(rank(), size());
-  }
   return finished;
 }
 

@@ -1,7 +1,6 @@
 #include "core/host.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 
@@ -12,12 +11,6 @@ namespace pgsim {
 namespace {
 
 std::atomic<bool> hostExists{false};
-
-std::optional<size_t> parseCount(std::string_view text) {
-  size_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  return error == std::errc{} ? std::optional(value) : std::nullopt;
-}
 
 Outage outageOf(const Device& device, const std::string& what) {
   return {Job::instance(),

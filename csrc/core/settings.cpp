@@ -1,15 +1,19 @@
 #include "core/settings.h"
 
+#include <charconv>
 #include <cstdlib>
-#include <string_view>
 
 namespace pgsim {
 
+std::optional<size_t> parseCount(std::string_view text) {
+  size_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc{} ? std::optional(value) : std::nullopt;
+}
+
 std::optional<size_t> countFromEnvironment(const char* name) {
   const char* text = std::getenv(name);
-  char* end = nullptr;
-  const size_t count = text == nullptr ? 0 : std::strtoull(text, &end, 10);
-  return end != text && *end == '\0' ? std::optional(count) : std::nullopt;
+  return text == nullptr ? std::nullopt : parseCount(text);
 }
 
 Settings Settings::fromEnvironment() {

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string_view>
 
 namespace pgsim {
 
@@ -17,5 +18,7 @@ struct Settings {
 };
 
 std::optional<size_t> countFromEnvironment(const char* name);
+// The number that `text` starts with.
+std::optional<size_t> parseCount(std::string_view text);
 
 }  // namespace pgsim

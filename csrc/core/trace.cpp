@@ -64,6 +64,12 @@ void TracedCall::addFingerprint(uint64_t fingerprint) const {
   }
 }
 
+void TracedCall::amendFingerprint(uint64_t change) const {
+  if (*this) {
+    record_->fingerprint += change;
+  }
+}
+
 void TracedCall::flag(CallRecord::Flag flag) const {
   if (*this) {
     record_->flags |= flag;

@@ -64,6 +64,8 @@ class TracedCall {
   void enter() const;
   void endPart(bool succeeded) const;
   void addFingerprint(uint64_t fingerprint) const;
+  // For a change to the result after it was seen. Fingerprints add up.
+  void amendFingerprint(uint64_t change) const;
   void flag(CallRecord::Flag flag) const;
 
  private:

@@ -13,7 +13,10 @@ namespace {
 
 DeviceBackend::Current currentCudaStream(c10::DeviceIndex index) {
   const cudaStream_t handle = c10::cuda::getCurrentCUDAStream(index).stream();
-  C10_CUDA_CHECK(cuda::enterContext(index));
+  // torch's check costs as much when there is no error.
+  if (const cudaError_t error = cuda::enterContext(index); error != cudaSuccess) {
+    C10_CUDA_CHECK(error);
+  }
   Device& device = *cuda::visibleDevices()[index];
   Stream& stream = cuda::isDefault(handle) ? device.defaultStream() : handle->stream;
   device.orderWithDefaultStream(stream);

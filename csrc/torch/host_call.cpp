@@ -67,9 +67,7 @@ c10::Storage zeroedStorageLike(const c10::Storage& storage) {
   return hostStorage({aligned, block, &std::free, c10::kCPU}, storage.nbytes());
 }
 
-at::Tensor viewOn(c10::Storage storage, const at::Tensor& like) {
-  at::Tensor view = at::detail::make_tensor<c10::TensorImpl>(
-      std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), like.dtype());
+at::Tensor shapedLike(at::Tensor view, const at::Tensor& like) {
   view.unsafeGetTensorImpl()->set_sizes_and_strides(like.sizes(), like.strides(),
                                                     like.storage_offset());
   if (like.is_conj() || like.is_neg()) {
@@ -77,6 +75,34 @@ at::Tensor viewOn(c10::Storage storage, const at::Tensor& like) {
     view._set_neg(like.is_neg());
   }
   return view;
+}
+
+at::Tensor viewOn(c10::Storage storage, const at::Tensor& like) {
+  return shapedLike(
+      at::detail::make_tensor<c10::TensorImpl>(
+          std::move(storage), c10::DispatchKeySet(c10::DispatchKey::CPU), like.dtype()),
+      like);
+}
+
+// Making a view costs as much as a small kernel, so those that nothing else holds are used again.
+constexpr size_t kMaxSpareViews = 256;
+
+std::vector<at::Tensor>& spareViews() {
+  // Leaked, as operators also run while a thread's objects are being destroyed.
+  thread_local std::vector<at::Tensor>* spare = nullptr;
+  return *(spare != nullptr ? spare : spare = new std::vector<at::Tensor>);
+}
+
+at::Tensor reuseSpareView(const at::Tensor& like) {
+  std::vector<at::Tensor>& spare = spareViews();
+  at::Tensor view = std::move(spare.back());
+  spare.pop_back();
+  view.storage().set_data_ptr_noswap({like.storage().mutable_data(), c10::kCPU});
+  view.storage().set_nbytes(like.storage().nbytes());
+  if (view.dtype() != like.dtype()) {
+    view.unsafeGetTensorImpl()->set_storage_and_dtype(view.storage(), like.dtype());
+  }
+  return shapedLike(std::move(view), like);
 }
 
 // Whether `result` already is what `onDevice` is to hold.
@@ -136,12 +162,6 @@ HostCall::HostCall(const c10::OperatorHandle& op, const Stack& arguments, Data d
     scope.emplace();
   }
   stack_.reserve(arguments.size());
-  size_t tensors = 0;
-  for (const c10::IValue& argument : arguments) {
-    tensors += argument.isList() ? argument.toListRef().size() : argument.isTensor();
-  }
-  views_.reserve(tensors);
-  storages_.reserve(tensors);
   for (const c10::IValue& argument : arguments) {
     if (argument.isDevice()) {
       stack_.emplace_back(c10::Device(c10::kCPU));
@@ -170,11 +190,17 @@ at::Tensor HostCall::restate(const at::Tensor& tensor, Data data) {
     TORCH_CHECK(tensor.numel() == 0 || tensor.storage().data() != nullptr, op_.operator_name(),
                 " was given a tensor whose storage has been freed");
     c10::Storage& storage = storages_[tensor.storage().unsafeGetStorageImpl()];
-    if (!storage) {
-      const bool real = data == Data::Device || data == Data::Deferred;
-      storage = real ? borrowStorage(tensor.storage()) : zeroedStorageLike(tensor.storage());
+    if (!storage && data == Data::Device && !spareViews().empty()) {
+      view.tensor = reuseSpareView(tensor);
+      storage = view.tensor.storage();
+    } else {
+      if (!storage) {
+        const bool real = data == Data::Device || data == Data::Deferred;
+        storage = real ? borrowStorage(tensor.storage()) : zeroedStorageLike(tensor.storage());
+      }
+      view.tensor = viewOn(storage, tensor);
     }
-    view = {viewOn(storage, tensor), storage.data(), {}};
+    view.data = storage.data();
     if (data == Data::Deferred) {
       view.original = viewOn(borrowStorage(storage), tensor);
     }
@@ -190,6 +216,20 @@ void HostCall::run() {
   op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
 }
 
+void HostCall::recycle() {
+  stack_.clear();
+  std::ranges::fill(storages_, c10::Storage());
+  std::vector<at::Tensor>& spare = spareViews();
+  for (View& view : views_) {
+    const at::Tensor& tensor = view.tensor;
+    if (spare.size() < kMaxSpareViews && tensor.use_count() == 1 && tensor.storage().unique() &&
+        tensor.storage().data() == view.data && !tensor.is_conj() && !tensor.is_neg() &&
+        !tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+      spare.push_back(std::move(view.tensor));
+    }
+  }
+}
+
 HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device device,
                                          std::span<const at::Tensor> lent) const {
   Results results;
@@ -199,15 +239,15 @@ HostCall::Results HostCall::shapeResults(const Stack& arguments, c10::Device dev
   c10::SmallVector<std::pair<const c10::TensorImpl*, at::Tensor>, 8> argumentOfView;
   for (const c10::IValue& argument : arguments) {
     forEachTensor(argument, [&](const at::Tensor& tensor) {
-      const auto found = views_.find(tensor.unsafeGetTensorImpl());
-      if (found == views_.end()) {
+      const View* found = views_.find(tensor.unsafeGetTensorImpl());
+      if (found == nullptr) {
         return;
       }
-      const at::Tensor& view = found->second.tensor;
+      const at::Tensor& view = found->tensor;
       if (!stack_.empty()) {
         argumentOfView.emplace_back(view.unsafeGetTensorImpl(), tensor);
       }
-      const bool moved = view.storage().data() != found->second.data;
+      const bool moved = view.storage().data() != found->data;
       if (view.sizes() != tensor.sizes() || view.strides() != tensor.strides()) {
         tensor.resize_(view.sizes());
         // Strides with gaps need more memory than resize_ gives.
@@ -255,7 +295,7 @@ std::vector<at::Tensor> HostCall::newResults() const {
   for (const c10::IValue& value : stack_) {
     forEachTensor(value, [&](const at::Tensor& result) {
       if (std::none_of(views_.begin(), views_.end(),
-                       [&](const auto& view) { return view.second.tensor.is_same(result); })) {
+                       [&](const auto& view) { return view.tensor.is_same(result); })) {
         results.push_back(result);
       }
     });
@@ -278,7 +318,7 @@ void HostCall::runInto(const std::vector<at::Tensor>& resultViews) {
   for (size_t i = 0; i < results.size(); ++i) {
     deliver(resultViews[i], results[i]);
   }
-  for (const auto& [key, view] : views_) {
+  for (const View& view : views_) {
     if (view.tensor.const_data_ptr() != view.original.const_data_ptr() ||
         view.tensor.sizes() != view.original.sizes() ||
         view.tensor.strides() != view.original.strides()) {

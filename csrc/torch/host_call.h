@@ -3,9 +3,10 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/util/flat_hash_map.h>
 
 #include <span>
+
+#include "torch/address_map.h"
 
 namespace pgsim {
 
@@ -57,6 +58,8 @@ class HostCall {
   HostCall(const c10::OperatorHandle& op, const Stack& arguments, Data data, uint64_t seed);
 
   void run();
+  // Keeps its views for this thread's later calls. Nothing else may be called afterwards.
+  void recycle();
 
   // After run(): gives the device tensors among `arguments` the shapes that the kernel gave their
   // views, and allocates the operator's results on `device`, unless they are in `lent`.
@@ -83,8 +86,8 @@ class HostCall {
   Stack stack_;  // The arguments, and after run() the results.
   // Keyed by the addresses of the device's objects, which are never followed. Tensors that share a
   // storage share its stand-in, so that the kernel's overlap checks still work.
-  ska::flat_hash_map<const void*, View> views_;
-  ska::flat_hash_map<const void*, c10::Storage> storages_;
+  AddressMap<View> views_;
+  AddressMap<c10::Storage> storages_;
 };
 
 }  // namespace pgsim

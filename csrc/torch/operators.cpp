@@ -234,7 +234,7 @@ Stack HostKernel::callOn(c10::Device device, Stream& stream, const Stack& argume
       forecast_ ? forecast_->prepare(arguments, device) : ResultForecast::Prepared{0, true};
   std::vector<HostAllocation> allocations;
   std::exception_ptr error;
-  const Stream::Task run = [&] {
+  const auto runKernel = [&] {
     try {
       if (!stream.health().failed()) {
         HostAllocationWatch watch(prepared.loans);
@@ -246,6 +246,7 @@ Stack HostKernel::callOn(c10::Device device, Stream& stream, const Stack& argume
     }
   };
 
+  const Stream::Task run = std::cref(runKernel);  // With no allocation.
   if (!stream.tryRunNow(run, kPatience)) {
     prepared = {0, true};
     if (const auto rehearsal = rehearse(arguments)) {
@@ -278,9 +279,12 @@ Stack HostKernel::callOn(c10::Device device, Stream& stream, const Stack& argume
   if (!prepared.isKnown || std::ranges::any_of(prepared.tensors, isUnused)) {
     forecast_->learn(prepared.key, call.newResults(), allocations);
   }
+  call.recycle();
   for (auto* deliveries : {&results.ofMovedArguments, &results.ofNewTensors}) {
     for (Delivery& delivery : *deliveries) {
-      stream.launchBrief([delivery = std::move(delivery)] { delivery.run(); });
+      if (!stream.tryRunNow([&] { delivery.run(); })) {
+        stream.launch([delivery = std::move(delivery)] { delivery.run(); });
+      }
     }
   }
   return std::move(results.values);

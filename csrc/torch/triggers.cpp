@@ -2,6 +2,8 @@
 
 #include <torch/library.h>
 
+#include <future>
+
 #include "core/injector.h"
 #include "torch/deferred_work.h"
 #include "torch/dumps.h"
@@ -52,6 +54,8 @@ c10d::Backend& unwrapped(c10d::Backend& backend) {
              : backend;
 }
 
+constexpr auto kBarrierHeadStart = std::chrono::milliseconds(100);
+
 std::atomic<bool> devicesAreReal{false};
 
 // Never destroyed, as it may hold a Python function.
@@ -76,6 +80,18 @@ void runTraced(const TracedCall& traced, Run run) {
   } catch (...) {
     Trace::instance().refuse(traced);
     throw;
+  }
+}
+
+bool breaksDevice(const Fault& fault) {
+  return fault.kind == FaultKind::DeviceError || fault.kind == FaultKind::Uce;
+}
+
+void breakDeviceIfPlanned(const std::vector<Fault>& faults, c10d::Backend& backend) {
+  for (const Fault& fault : faults) {
+    if (breaksDevice(fault)) {
+      Injector::instance().apply(fault, &backend);
+    }
   }
 }
 
@@ -104,6 +120,15 @@ void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
     });
   }
 
+  // A barrier waits for the device before it returns, so another thread has to break that.
+  std::future<void> breakage;
+  if (call.name == "barrier" && !devicesAreReal && std::ranges::any_of(faults, breaksDevice)) {
+    breakage = std::async(std::launch::async, [&] {
+      Clock::sleepFor(kBarrierHeadStart);
+      breakDeviceIfPlanned(faults, backend);
+    });
+  }
+
   if (std::ranges::count(faults, FaultKind::Skip, &Fault::kind) != 0) {
     const auto nothing = c10::make_intrusive<DeferredWork>(call.results());
     nothing->follow({});
@@ -122,11 +147,7 @@ void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
     });
   }
   // Only now, so that the device fails with the collective in flight.
-  for (const Fault& fault : faults) {
-    if (fault.kind == FaultKind::DeviceError || fault.kind == FaultKind::Uce) {
-      Injector::instance().apply(fault, &backend);
-    }
-  }
+  breakage.valid() ? breakage.get() : breakDeviceIfPlanned(faults, backend);
 }
 
 // Registered for BackendSelect, which every call passes on its way to any backend's kernel.
