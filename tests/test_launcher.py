@@ -119,7 +119,8 @@ def test_spawn_runs_a_closure_and_returns_its_values(tmp_path):
         pgsim.spawn(body, world_size=2, args=[threading.Lock()])
 
 
-def test_groups_made_and_destroyed_leave_no_thread_file_or_memory(tmp_path):
+@pytest.mark.parametrize("groups", [100, pytest.param(1000, marks=pytest.mark.slow)])
+def test_groups_made_and_destroyed_leave_no_thread_file_or_memory(tmp_path, groups):
     def body(rank):
         import psutil
         import torch
@@ -128,8 +129,8 @@ def test_groups_made_and_destroyed_leave_no_thread_file_or_memory(tmp_path):
         torch.cuda.set_device(rank)
         dist.init_process_group("nccl")
         me, x, samples = psutil.Process(), torch.ones(1 << 16, device="cuda"), []
-        for _ in range(2):
-            for _ in range(100):
+        for count in (50, groups):
+            for _ in range(count):
                 dist.all_reduce(x, group=(group := dist.new_group()))
                 dist.destroy_process_group(group)
             samples.append((me.num_threads(), me.num_fds(), me.memory_info().rss >> 20))

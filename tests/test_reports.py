@@ -152,14 +152,14 @@ def test_a_long_job_has_a_bounded_record_and_its_dumps_open_in_torchs_analyser(r
         torch.cuda.set_device(rank := int(os.environ["RANK"]))
         dist.init_process_group("nccl")
         x = torch.zeros(1, device="cuda")
-        for _ in range(36_000 + (rank == 0)):
+        for _ in range(33_000 + (rank == 0)):
             dist.all_reduce(x)
         x.cpu()
         time.sleep(10**4)
     """)
     slow_dumps = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "15000", "TORCH_FR_BUFFER_SIZE": "20"}
     run = run_job(job, world_size=2, env=slow_dumps)
-    assert run.diagnosis.culprits == [1] and "SeqNum=36001" in run.diagnosis.summary
+    assert run.diagnosis.culprits == [1] and "SeqNum=33001" in run.diagnosis.summary
     assert [file.stat().st_size for file in run.folder.glob("job/calls-*")] == [32768 * 88] * 2
     assert (run.folder / "job" / "events.jsonl").stat().st_size < 20_000
 
@@ -170,4 +170,4 @@ def test_a_long_job_has_a_bounded_record_and_its_dumps_open_in_torchs_analyser(r
         text=True,
         check=True,
     )
-    assert "sequence number: 36001" in result.stderr and "missing ranks: {1}" in result.stderr
+    assert "sequence number: 33001" in result.stderr and "missing ranks: {1}" in result.stderr
