@@ -5,6 +5,7 @@ DEVICES := cuda npu
 VENV := .venv/cuda
 READY := $(VENV)/.ready
 CXX_FILES = $(shell find csrc cpp_tests -name '*.cpp' -o -name '*.h')
+PIP_FLAGS ?=
 CPU_WHEELS := https://download.pytorch.org/whl/cpu
 
 .PHONY: demo demo-npu test test-slow cpp-test python-test lint format
@@ -30,9 +31,11 @@ cpp-test-%: .venv/%/.ready
 
 python-test-%: .venv/%/.ready
 	.venv/$*/bin/pgsim build
+	$(if $(filter cuda,$*),.venv/$*/bin/pgsim build --device cpu)
 	.venv/$*/bin/python -m pytest tests --device $* -n 2 --dist worksteal
 
 test-slow: $(READY) .venv/npu/.ready
+	$(VENV)/bin/pip install $(PIP_FLAGS) --editable '.[test-slow]'
 	$(VENV)/bin/python -m pytest tests --device cuda -m slow
 	.venv/npu/bin/python -m pytest tests --device npu -m slow
 
@@ -49,13 +52,13 @@ format: $(READY)
 
 $(READY): pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --editable '.[cuda,test,lint]'
+	$(VENV)/bin/pip install $(PIP_FLAGS) --editable '.[cuda,test,lint]'
 	touch $@
 
 # PyPI's torch is a CUDA build. The CPU build comes from pip's own sources if they have it.
 .venv/npu/.ready: pyproject.toml
 	test -x .venv/npu/bin/pip || $(PYTHON) -m venv .venv/npu
-	.venv/npu/bin/pip install torch==2.13.0+cpu 2>/dev/null || \
-		.venv/npu/bin/pip install torch==2.13.0+cpu --index-url $(CPU_WHEELS)
-	.venv/npu/bin/pip install --editable '.[npu,test]'
+	.venv/npu/bin/pip install $(PIP_FLAGS) torch==2.13.0+cpu 2>/dev/null || \
+		.venv/npu/bin/pip install $(PIP_FLAGS) torch==2.13.0+cpu --index-url $(CPU_WHEELS)
+	.venv/npu/bin/pip install $(PIP_FLAGS) --editable '.[npu,test]'
 	touch $@

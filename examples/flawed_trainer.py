@@ -65,7 +65,10 @@ model = nn.parallel.DistributedDataParallel(net)
 
 for step in range(done + 1, args.steps + 1):
     train(step)
-    dist.barrier()
+    # An abort also ends a barrier, so count the ranks before trusting the step.
+    dist.all_reduce(present := torch.ones(1, device=device))
+    if present.item() != dist.get_world_size():
+        raise RuntimeError("a collective was aborted")
     if dist.get_rank() == 0:
         save(step)
 

@@ -8,7 +8,7 @@ import sysconfig
 import pytest
 from conftest import DEVICE, ROOT
 
-pytestmark = pytest.mark.every_device
+pytestmark = [pytest.mark.every_device, pytest.mark.slow]
 
 TIMEOUT = r"Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=\d+"
 # For each command under a heading: its exit status, and patterns. One with "!" must be absent.
@@ -65,10 +65,7 @@ def documented_commands():
         commands = re.findall(r"^.*pgsim run .*$", section, re.MULTILINE)
         if heading.startswith("NPU") == (DEVICE == "npu"):
             for command, symptoms in zip(commands, SYMPTOMS[heading], strict=True):
-                is_slow = "torchrun" in command or "two_launchers" in command
-                yield pytest.param(
-                    command, symptoms, id=heading, marks=[pytest.mark.slow] * is_slow
-                )
+                yield pytest.param(command, symptoms, id=heading)
 
 
 @pytest.mark.parametrize(("command", "symptoms"), list(documented_commands()))

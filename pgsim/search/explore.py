@@ -81,7 +81,8 @@ def explore(
         "command": request.command,
         "cwd": str(request.cwd),
         "survey": functions_to_watch(request.command, request.cwd, watched),
-        **{name: _as_json(job_options.get(name)) for name in _JOB_OPTIONS},
+        **{name: _as_text(job_options.get(name)) for name in _JOB_OPTIONS},
+        "hardware": request.hardware,
     }
     settings = {
         "scripts": _digest_of_scripts(request),
@@ -125,8 +126,10 @@ def _as_list(given: Iterable[str] | str) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def _as_json(value: object) -> object:
-    return value.total_seconds() if isinstance(value, timedelta) else value
+def _as_text(value: object) -> str | None:
+    """As the command line gives it, so that either can resume the other's search."""
+    given = value.total_seconds() if isinstance(value, timedelta) else value
+    return None if given is None else str(given)
 
 
 def _make_judge(property: str | None, same: str | None, check: str | Check | None) -> Judge:

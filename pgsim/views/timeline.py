@@ -89,7 +89,11 @@ def _marks_of(member: Member) -> Iterator[Mark]:
     else:
         kind = "restart" if process.attempt > 1 else "start"
         yield Mark(member.start, rank, kind, f"rank {rank} started attempt {process.attempt}")
+    # torch repeats a timeout as it dumps and as it ends the process.
+    repeats = [incident for incident in member.incidents if incident.kind == "timeout"][1:]
     for incident in member.incidents[:_MAX_INCIDENTS_OF_A_RANK]:
+        if incident in repeats:
+            continue
         kind = _MARK_KINDS.get(incident.kind, "error")
         yield Mark(incident.time, rank, kind, describe_incident(incident, [rank]))
     if process.exit_code == 0 and member.end == process.ended_seconds:
