@@ -8,7 +8,7 @@ CXX_FILES = $(shell find csrc cpp_tests -name '*.cpp' -o -name '*.h')
 PIP_FLAGS ?=
 CPU_WHEELS := https://download.pytorch.org/whl/cpu
 
-.PHONY: demo demo-npu test test-slow cpp-test python-test lint format
+.PHONY: demo demo-npu test test-slow stacks cpp-test python-test lint format
 .NOTPARALLEL:
 
 demo: $(READY)
@@ -39,6 +39,10 @@ test-slow: $(READY) .venv/npu/.ready
 	$(VENV)/bin/python -m pytest tests --device cuda -m slow
 	.venv/npu/bin/python -m pytest tests --device npu -m slow
 
+stacks: .venv/cuda-stacks/.ready .venv/npu-stacks/.ready
+	.venv/cuda-stacks/bin/python benchmarks/stacks.py
+	.venv/npu-stacks/bin/python benchmarks/stacks.py
+
 lint: $(READY)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
@@ -53,6 +57,15 @@ format: $(READY)
 $(READY): pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install $(PIP_FLAGS) --editable '.[cuda,test,lint]'
+	touch $@
+
+# It adds the libraries to a vendor's environment without changing that.
+SITE_PACKAGES = -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
+.venv/%-stacks/.ready: .venv/%/.ready $(wildcard examples/stacks/requirements*.txt)
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	echo "import site; site.addsitedir('$$(.venv/$*/bin/python $(SITE_PACKAGES))')" \
+		> "$$($(@D)/bin/python $(SITE_PACKAGES))/vendor.pth"
+	$(@D)/bin/pip install $(PIP_FLAGS) -r examples/stacks/requirements$(if $(filter npu,$*),-npu).txt
 	touch $@
 
 # PyPI's torch is a CUDA build. The CPU build comes from pip's own sources if they have it.

@@ -116,6 +116,7 @@ def conclude(
         folder=folder.path,
         stuck=ending.stuck or [],
         diagnosis=diagnosis,
+        notes=state.distinct("note", "text"),
         **setup,
     )
     return run, plan, history

@@ -75,6 +75,8 @@ class Run:
     stuck: list[StuckRank] = dataclasses.field(default_factory=list)
     """Where each rank was, if the job hung."""
     diagnosis: Diagnosis = dataclasses.field(default_factory=Diagnosis)
+    notes: list[str] = dataclasses.field(default_factory=list)
+    """Where the job ran otherwise than it would on hardware."""
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
     """The variables that tune torch and the vendors' libraries."""
 

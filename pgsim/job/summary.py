@@ -11,6 +11,11 @@ from pgsim.job.report import FaultResult, Firing, Run
 from pgsim.words import duration, named, printable
 
 _MAX_LISTED = 4
+_WAYS_ROUND = {
+    "Capture|Graph": "turn CUDA graphs off for this run; the same operators then run one by one",
+    "(?i)kernel|cuModule|cuLibrary": "a CUDA kernel cannot run here; choose the library's plain "
+    "PyTorch path, such as an unfused optimizer or attention",
+}
 
 
 def summarize(run: Run, *, with_folder: bool = True, is_whole: bool = True) -> str:
@@ -45,6 +50,12 @@ def _details(run: Run) -> Iterator[str]:
         yield "  no process used a simulated device"
     for name in run.unsimulated[:_MAX_LISTED]:
         yield f"  refused, as it is not simulated: {name}"
+    yield from (
+        f"    {way}"
+        for sign, way in _WAYS_ROUND.items()
+        if re.search(sign, "\n".join(run.unsimulated))
+    )
+    yield from (f"  {note}" for note in run.notes)
     yield from _describe_diagnosis(run.diagnosis, run.attempts)
     expected = run.options["expect"]
     if expected and expected != run.outcome:

@@ -1,6 +1,7 @@
 """Points torch's CUDA operators at the simulated device."""
 
 import ctypes
+import os
 import warnings
 from collections.abc import Callable
 
@@ -30,6 +31,8 @@ def install(simulation: Simulation) -> None:
     torch.backends.cuda.enable_mem_efficient_sdp(False)
     torch.backends.cuda.enable_cudnn_sdp(False)
     torch.backends.mha.set_fastpath_enabled(False)
+    # Triton then runs hand-written kernels in its own interpreter, on the host.
+    os.environ.setdefault("TRITON_INTERPRET", "1")
     # The one kernel that Python launches with no operator. Tests use it to keep a stream busy.
     torch._C._cuda_sleep = torch.ops.pgsim.sleep
 
@@ -49,11 +52,16 @@ def _take_over_from_vendor(simulation: Simulation) -> None:
 
 
 def _decomposed(name: str, extension: Extension) -> Callable[..., object]:
-    """A kernel for an operator with no CPU kernel: torch's decomposition of it, or an error."""
+    """A kernel for an operator with no CPU kernel: ours or torch's decomposition, or an error."""
 
     def kernel(*args: object, **kwargs: object) -> object:
         from torch._decomp import decomposition_table
 
+        from pgsim.rank.decompositions import TABLE
+
+        if name in TABLE:
+            with torch.autocast("cuda", enabled=False):
+                return TABLE[name](*args, **kwargs)
         packet, _, overload = name.removeprefix("aten::").partition(".")
         operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
         if operator not in decomposition_table:

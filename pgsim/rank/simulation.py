@@ -35,6 +35,7 @@ class Simulation:
 
     def complete(self) -> None:
         from pgsim.backend import register_backend
+        from pgsim.rank.compiler import compile_without_kernels
         from pgsim.rank.effects import install_effects
 
         for module in self.vendor.modules:
@@ -43,6 +44,7 @@ class Simulation:
         if self.simulates_devices:
             ctypes.CDLL(str(self.libraries.operators))
             importlib.import_module(f"pgsim.rank.{self.vendor.device}").install(self)
+            compile_without_kernels()
         self.extension.install_triggers(self._live_backends, self.hardware)
         install_effects(self)
         atexit.register(self._release_for_exit)
