@@ -8,7 +8,7 @@ CXX_FILES = $(shell find csrc cpp_tests -name '*.cpp' -o -name '*.h')
 PIP_FLAGS ?=
 CPU_WHEELS := https://download.pytorch.org/whl/cpu
 
-.PHONY: demo demo-npu test test-slow stacks cpp-test python-test lint format
+.PHONY: demo demo-npu test test-slow test-newest stacks cpp-test python-test lint format
 .NOTPARALLEL:
 
 demo: $(READY)
@@ -39,6 +39,8 @@ test-slow: $(READY) .venv/npu/.ready
 	$(VENV)/bin/python -m pytest tests --device cuda -m slow
 	.venv/npu/bin/python -m pytest tests --device npu -m slow
 
+test-newest: .venv/newest/.ready python-test-newest
+
 stacks: .venv/cuda-stacks/.ready .venv/npu-stacks/.ready
 	.venv/cuda-stacks/bin/python benchmarks/stacks.py
 	.venv/npu-stacks/bin/python benchmarks/stacks.py
@@ -57,6 +59,11 @@ format: $(READY)
 $(READY): pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install $(PIP_FLAGS) --editable '.[cuda,test,lint]'
+	touch $@
+
+.venv/newest/.ready: pyproject.toml
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install $(PIP_FLAGS) --editable '.[cuda-newest,test]'
 	touch $@
 
 # It adds the libraries to a vendor's environment without changing that.

@@ -2,8 +2,12 @@ target_include_directories(vendor_headers SYSTEM INTERFACE
   ${cuda_include} ${crt_include} ${cccl_include}/cccl ${nccl_include})
 target_compile_definitions(torch_wheel INTERFACE USE_C10D_NCCL)
 target_link_libraries(torch_wheel INTERFACE c10_cuda torch_cuda)
-target_sources(pgsim_backend PRIVATE
-  csrc/torch/nccl_backend.cpp csrc/torch/nccl_work.cpp csrc/torch/nccl_vendor.cpp)
+# The wheels of torch 2.16 have only ProcessGroupNCCL2, which pgsim does not subclass.
+if(EXISTS ${torch}/include/torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp)
+  target_compile_definitions(torch_wheel INTERFACE PGSIM_HAS_LEGACY_NCCL=1)
+  target_sources(pgsim_backend PRIVATE csrc/torch/nccl_backend.cpp csrc/torch/nccl_work.cpp)
+endif()
+target_sources(pgsim_backend PRIVATE csrc/torch/nccl_vendor.cpp)
 target_sources(pgsim_operators PRIVATE csrc/torch/late_start.cpp)
 
 include(cmake/unsimulated.cmake)

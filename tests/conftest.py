@@ -12,6 +12,7 @@ import pytest
 import pgsim
 from pgsim.devices import choose_vendor
 from pgsim.native.build import ensure_built
+from pgsim.native.installation import NEWEST_TESTED_TORCH, find_torch
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -20,6 +21,7 @@ ROOT = Path(__file__).resolve().parent.parent
 JOBS = ROOT / "tests" / "jobs"
 EXAMPLES = ROOT / "examples"
 DEVICE = choose_vendor(None).device
+ENVIRONMENT = "newest" if find_torch().version.startswith(NEWEST_TESTED_TORCH) else DEVICE
 # torch waits four times this for dumps before it ends a rank: a minute by default.
 QUICK = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "250", "TORCH_NCCL_COORD_CHECK_MILSEC": "100"}
 TORCHRUN = [
@@ -42,15 +44,16 @@ def signals(run):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", help="fail unless this environment simulates that device")
+    parser.addoption("--device", help="fail unless this is that environment: cuda, npu or newest")
 
 
 def pytest_collection_modifyitems(config, items):
     """Each vendor's wheels need an environment of their own, and each test belongs to one."""
 
     def runs_here(item):
-        for_npu = item.path.parent.name == "npu"
-        return item.get_closest_marker("every_device") or for_npu == (DEVICE == "npu")
+        if item.get_closest_marker("every_device"):
+            return ENVIRONMENT != "newest"
+        return item.path.parent.name == {"cuda": "tests"}.get(ENVIRONMENT, ENVIRONMENT)
 
     config.hook.pytest_deselected(items=[item for item in items if not runs_here(item)])
     items[:] = filter(runs_here, items)
@@ -58,8 +61,8 @@ def pytest_collection_modifyitems(config, items):
 
 def pytest_sessionstart(session):
     """A missing or wrong build of torch fails the suite; it never skips it."""
-    if session.config.getoption("--device", None) not in (None, DEVICE):
-        pytest.exit(f"this environment simulates {DEVICE}", returncode=1)
+    if session.config.getoption("--device", None) not in (None, ENVIRONMENT):
+        pytest.exit(f"this is the {ENVIRONMENT} environment", returncode=1)
     try:
         ensure_built()
     except pgsim.PgsimError as error:

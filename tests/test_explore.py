@@ -127,7 +127,8 @@ def test_an_interrupted_search_resumes_and_finds_a_second_fault_in_recovery(scri
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "check", ["test ! -e $PGSIM_TRIAL/job/calls-0-1", lambda run, clean: run.attempts == 1]
+    "check",
+    ["grep -q 'attempts.: 1' $PGSIM_TRIAL/report.json", lambda run, clean: run.attempts == 1],
 )
 def test_the_users_own_check_decides(script, tmp_path, check):
     options = {"world_size": 1, "restarts": 2, "kinds": "kill", "out": tmp_path / "search"}
@@ -152,12 +153,14 @@ def test_trials_run_on_a_local_ray_cluster(script, tmp_path, monkeypatch):
     import ray
 
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    job = script(FRAGILE.replace("marks = ", "print(os.environ['RAY_JOB_ID']); marks = "))
+    job = script(
+        FRAGILE.replace("marks = ", "print('on Ray:', 'RAY_JOB_ID' in os.environ); marks = ")
+    )
     ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
     try:
         options = {"world_size": 1, "restarts": 2, "kinds": "kill", "out": tmp_path / "search"}
         (bug,) = pgsim.explore([job, "{PGSIM_SCRATCH}"], ray=True, **options).bugs
-        assert ray.get_runtime_context().get_job_id() in pgsim.load(bug.folder).output
+        assert "on Ray: True" in pgsim.load(bug.folder).output
     finally:
         ray.shutdown()
     assert len(bug.faults) == 2

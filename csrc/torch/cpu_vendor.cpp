@@ -6,6 +6,7 @@ namespace pgsim::vendor {
 const c10::DeviceType kDeviceType = c10::kCPU;
 const c10::BackendComponent kBackendBit = c10::BackendComponent::CPUBit;
 
+bool ownsBackend(c10d::Backend&) { return false; }
 std::mutex* watchdogLock(c10d::Backend&) { return nullptr; }
 bool watchdogRuns(c10d::Backend&) { return false; }
 uint64_t nextSequenceNumber(std::string_view, c10d::Backend&) { return 0; }

@@ -56,6 +56,8 @@ void setTicketInQueueOrder(std::optional<Ticket> ticket) {
 const c10::DeviceType kDeviceType = c10::kPrivateUse1;
 const c10::BackendComponent kBackendBit = c10::BackendComponent::PrivateUse1Bit;
 
+bool ownsBackend(c10d::Backend& backend) { return watchdogLock(backend) != nullptr; }
+
 std::mutex* watchdogLock(c10d::Backend& backend) {
   auto* group = dynamic_cast<ProcessGroupHCCL*>(&backend);
   return group == nullptr ? nullptr : &(group->*GroupInternals::kWatchdogLock);

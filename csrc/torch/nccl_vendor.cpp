@@ -1,12 +1,17 @@
+#include <c10/cuda/CUDAStream.h>
 #include <dlfcn.h>
+#include <nccl.h>
 
 #include <filesystem>
 #include <torch/csrc/distributed/c10d/FlightRecorder.hpp>
 
 #include "core/rebind.h"
 #include "torch/dumps.h"
-#include "torch/nccl_internals.h"
 #include "torch/vendor.h"
+
+#if PGSIM_HAS_LEGACY_NCCL
+#include "torch/nccl_internals.h"
+#endif
 
 namespace pgsim::vendor {
 namespace {
@@ -45,6 +50,13 @@ class DumpWriter final : public c10d::DebugInfoWriter {
 const c10::DeviceType kDeviceType = c10::kCUDA;
 const c10::BackendComponent kBackendBit = c10::BackendComponent::CUDABit;
 
+// By name, as not every torch has ProcessGroupNCCL2.
+bool ownsBackend(c10d::Backend& backend) {
+  return watchdogLock(backend) != nullptr ||
+         std::string_view(typeid(backend).name()).starts_with("N4c10d5nccl2");
+}
+
+#if PGSIM_HAS_LEGACY_NCCL
 std::mutex* watchdogLock(c10d::Backend& backend) {
   auto* group = dynamic_cast<c10d::ProcessGroupNCCL*>(&backend);
   return group == nullptr ? nullptr : &(group->*GroupInternals::kWatchdogLock);
@@ -59,12 +71,23 @@ bool watchdogRuns(c10d::Backend& backend) {
 uint64_t nextSequenceNumber(std::string_view op, c10d::Backend& backend) {
   constexpr int kBatchHasCollective = 0x02;
   constexpr int kBatchHasTransfer = 0x04;
+  if (watchdogLock(backend) == nullptr) {
+    return backend.getSequenceNumberForGroup() + 1;
+  }
   auto& group = static_cast<c10d::ProcessGroupNCCL&>(backend);
   const int batch = group.*GroupInternals::kCoalescingState;
   return op == "send" || op == "recv"
              ? group.*GroupInternals::kTransferSequence + !(batch & kBatchHasTransfer)
              : group.getSequenceNumberForGroup() + !(batch & kBatchHasCollective);
 }
+
+#else
+std::mutex* watchdogLock(c10d::Backend&) { return nullptr; }
+bool watchdogRuns(c10d::Backend&) { return false; }
+uint64_t nextSequenceNumber(std::string_view, c10d::Backend& backend) {
+  return backend.getSequenceNumberForGroup() + 1;
+}
+#endif
 
 // torch calls NCCL on this thread.
 void runWithTicket(Ticket ticket, c10::function_ref<void()> collective) {

@@ -101,7 +101,7 @@ void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
   const bool onHost = device == c10::kCPU;
   const bool onGloo = onHost && backend.getBackendName() == "gloo";
   const GroupLabel label{outer->getGroupUid(), outer->getGroupDesc(), &backend};
-  if (!onGloo && vendor::watchdogLock(backend) == nullptr) {
+  if (!onGloo && !vendor::ownsBackend(backend)) {
     return runTraced(traceCall(call, label.name, 0, onHost), [&] { call.run(); });
   }
 
@@ -199,7 +199,8 @@ void stallWatchdogs(const Fault& fault, const void* backend, const LiveBackends&
     Job::instance().log("error",
                         {{"message",
                           "watchdog_stall found no watchdog to stall; a group has none under "
-                          "TORCH_NCCL_BLOCKING_WAIT=1 or TORCH_HCCL_BLOCKING_WAIT=1"}});
+                          "TORCH_NCCL_BLOCKING_WAIT=1 or TORCH_HCCL_BLOCKING_WAIT=1, and that of "
+                          "ProcessGroupNCCL2 is out of reach"}});
   }
 }
 

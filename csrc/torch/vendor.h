@@ -14,8 +14,9 @@ namespace pgsim::vendor {
 extern const c10::DeviceType kDeviceType;
 extern const c10::BackendComponent kBackendBit;
 
-// Null if the backend is of another class. Otherwise the lock that its watchdog needs for each
-// heartbeat.
+// Whether the backend calls the vendor's library.
+bool ownsBackend(c10d::Backend& backend);
+// The lock that its watchdog needs for each heartbeat. Null if there is no such lock to be had.
 std::mutex* watchdogLock(c10d::Backend& backend);
 // Call with that lock held.
 bool watchdogRuns(c10d::Backend& backend);

@@ -16,6 +16,7 @@ _FAULT = "hang rank=2 step=3"
 # On an NPU the device times out before the watchdog does.
 _TIMEOUT = re.compile(
     r"ProcessGroup\w+\.cpp:\d+\] .*Watchdog caught collective operation timeout.*"
+    r"|WorkNCCL\.cpp:\d+\] .*Operation timed out after.*"
     r"|EI0002: .*?times out\."
 )
 _INTRODUCTION = f"""\

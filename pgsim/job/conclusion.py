@@ -116,6 +116,7 @@ def conclude(
         folder=folder.path,
         stuck=ending.stuck or [],
         diagnosis=diagnosis,
+        backends=sorted(state.distinct("backend", "name")),
         notes=state.distinct("note", "text"),
         **setup,
     )

@@ -137,6 +137,7 @@ def run_attempt(world_size: int, hosts: int, argv: list[str], signal_mask: Itera
             signal.pthread_sigmask(signal.SIG_SETMASK, signal_mask)
             status = run_as_main(argv)
             exit_quickly_if_safe(status)
+            gc.unfreeze()  # Or else nanobind would report the frozen objects as leaks.
             sys.exit(status)
         ranks.add(pid)
 

@@ -75,6 +75,8 @@ class Run:
     stuck: list[StuckRank] = dataclasses.field(default_factory=list)
     """Where each rank was, if the job hung."""
     diagnosis: Diagnosis = dataclasses.field(default_factory=Diagnosis)
+    backends: list[str] = dataclasses.field(default_factory=list)
+    """The classes of the groups that made calls, such as ProcessGroupNCCL."""
     notes: list[str] = dataclasses.field(default_factory=list)
     """Where the job ran otherwise than it would on hardware."""
     environment: dict[str, str] = dataclasses.field(default_factory=dict)

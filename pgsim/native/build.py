@@ -64,6 +64,8 @@ def ensure_built(device: str | None = None) -> Libraries:
         with _locked(libraries.torch_folder.parent):
             if not is_built(libraries):
                 _say(f"building the simulator for torch {torch.version}; this happens once")
+                if not torch.is_tested:
+                    _say(f"warning: torch {torch.version} is untested; see docs/compatibility.md")
                 _build(libraries.torch_folder, options, compiler)
     except OSError as error:
         raise PgsimError(

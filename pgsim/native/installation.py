@@ -15,6 +15,7 @@ from pathlib import Path
 from pgsim.errors import PgsimError
 
 TESTED_TORCH = {"cuda": "2.14.1", "npu": "2.13.0", "cpu": "2.13.0"}
+NEWEST_TESTED_TORCH = "2.16.0"
 CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
 # Read at import, as a first read from two threads at once can give None.
 _PYTHON_ABI = sysconfig.get_config_var("SOABI")
@@ -41,7 +42,10 @@ class Torch:
 
     @property
     def is_tested(self) -> bool:
-        tested = TESTED_TORCH.values() if self.device == "cpu" else [TESTED_TORCH[self.device]]
+        cuda = [TESTED_TORCH["cuda"], NEWEST_TESTED_TORCH]
+        tested = {"cuda": cuda, "npu": [TESTED_TORCH["npu"]]}.get(
+            self.device, TESTED_TORCH.values()
+        )
         return self.version.split(".")[:2] in [version.split(".")[:2] for version in tested]
 
     @property

@@ -40,6 +40,7 @@ class Recorder:
 
     def _forget(self) -> None:
         self._is_open = False
+        self._classes: set[str] = set()
         self._world: int | None = None
         self._groups: dict[tuple[str, int], int] = {}
         self._sites: dict[tuple[str, str, str, int], int] = {}
@@ -54,9 +55,18 @@ class Recorder:
         world = distributed_c10d._world
         for group, its_name in list(world.pg_names.items()):
             if its_name == name and (ranks := world.pg_group_ranks.get(group)):
+                self._log_classes(group)
                 members = sorted(ranks, key=ranks.__getitem__)
                 return self._log_group(f"{name}/{on_host}", group.group_desc, name, members)
         return 0
+
+    def _log_classes(self, group: Any) -> None:
+        backends = map(group._get_backend, group._device_types)
+        for name in {
+            type(getattr(one, "wrapped_pg", one)).__name__ for one in backends
+        } - self._classes:
+            self._classes.add(name)
+            log_event(event="backend", name=name)
 
     def _log_group(self, key: str, description: str, name: str, members: list[int]) -> int:
         if (number := next(self._group_numbers)) > _MAX_GROUPS:

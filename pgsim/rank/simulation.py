@@ -7,7 +7,9 @@ import sys
 import weakref
 from typing import Any, cast
 
+from pgsim.errors import PgsimError
 from pgsim.native.extension import Extension, SimulatedBackend
+from pgsim.native.installation import get_cuda_torch
 from pgsim.native.libraries import Libraries
 from pgsim.rank.clock import protect_heartbeats
 from pgsim.rank.vendor import Vendor, vendor_of
@@ -83,6 +85,12 @@ class Simulation:
         blocking_wait: bool | None = None,
     ) -> Any:
         """The C++ subclass. A `hands_on` one spares the process when torch would end it."""
+        if not hasattr(self.extension, "Backend"):
+            raise PgsimError(
+                'SimulatedProcessGroup, the backend "pgsim" and --hardware need the legacy '
+                'ProcessGroupNCCL, which this torch lacks. Fix: use "nccl" under `pgsim run`, or '
+                f"{get_cuda_torch()}"
+            )
         protect_heartbeats(self.extension)
         backend = self.extension.Backend(
             store, rank, size, options, blocking_wait=blocking_wait, survives_termination=hands_on

@@ -10,6 +10,7 @@ _HEADER = struct.Struct("qq")
 # What torch and torch_npu print when a rank has waited too long, or hears that a peer has.
 _TIMEOUT = re.compile(
     rb"Watchdog caught collective operation timeout[^\n]*|EI0002: [^\n]*"
+    rb"|(?<=\] )Operation timed out after[^\n]*"
     rb"|(?:Received a|Observed flight recorder) dump signal[^\n]*"
 )
 _STUCK_WATCHDOG = re.compile(rb"watchdog got stuck for[^\n]*")

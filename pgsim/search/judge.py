@@ -117,6 +117,6 @@ def _generalised(finding: Finding) -> str:
         return f"a rank raises{found[2] or ' ' + found[1]}" if found else finding.summary
     if finding.cause in ("divergence", "absent", "extra_call", "cycle"):
         return "the ranks fall out of step"
-    return (
-        "the ranks' values differ" if finding.cause == "values" else finding.cause.replace("_", " ")
-    )
+    if finding.cause == "values":
+        return "the ranks' values differ"
+    return re.sub(r"ranks? \d[-\d, ]*(?= |$)", "a rank", re.sub(r" \(.*?\)", "", finding.summary))

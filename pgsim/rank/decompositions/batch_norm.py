@@ -46,8 +46,8 @@ def gather_stats_with_counts(
 
 
 def gather_stats(data: Tensor, means: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-    counts = means.new_full([len(means)], rest[-1])
-    return gather_stats_with_counts(data, means, *[*rest[:-1], counts])
+    arguments: list[Any] = [*rest[:-1], means.new_full([len(means)], rest[-1])]
+    return gather_stats_with_counts(data, means, *arguments)
 
 
 def normalise(
