@@ -165,8 +165,16 @@ def test_results_and_replicas_that_differ(story):
     assert story.verdict("completed") == ("values", [1])
 
 
-def test_shards_are_not_replicas():
+def test_two_replicas_that_part_name_neither():
+    story = Story(2)
+    for weights in ({0: 1, 1: 1}, {0: 2, 1: 2}, {0: 3, 1: 4}):
+        story.step(weights=weights)
+    assert story.verdict("completed") == ("values", [])
+
+
+def test_shards_are_not_replicas_even_if_a_warm_up_leaves_them_equal():
     story = Story(4)
+    story.train(2)
     for step in range(3):
         story.step(weights={rank: step + 10 * (rank % 2) for rank in story.ranks})
     assert story.verdict("completed") == ("none", [])

@@ -66,7 +66,11 @@ def _origin_of_lasting_damage(member: Member, before: float) -> Call | None:
 
 
 def _different_replicas(round_: Round, before: float) -> Finding | None:
-    """Ranks count as replicas once a step has left them with the same parameters."""
+    """Ranks count as replicas once a step has left them with the same parameters.
+
+    Shards that start equal stay so while the learning rate is zero. So until the ranks have been
+    seen to change together, only a minority that leaves the others counts.
+    """
     by_step: dict[tuple[int, int], dict[int, int]] = {}
     times: dict[tuple[int, int], float] = {}
     for member in round_.members.values():
@@ -75,19 +79,22 @@ def _different_replicas(round_: Round, before: float) -> Finding | None:
                 key = step.number, step.elements
                 by_step.setdefault(key, {})[member.rank] = step.fingerprint
                 times[key] = max(times.get(key, 0), step.time)
-    replicas: dict[int, list[set[int]]] = {}
+    # By size and by set of ranks, the values that they have had in common.
+    replicas: dict[int, dict[frozenset[int], set[int]]] = {}
     for (number, elements), weights in sorted(by_step.items()):
-        for ranks in replicas.get(elements, []):
+        for ranks, shared in replicas.setdefault(elements, {}).items():
             seen = {rank: weights[rank] for rank in ranks & weights.keys()}
-            if len(set(seen.values())) > 1:
-                odd = odd_ones(seen)
+            if len(set(seen.values())) > 1 and ((odd := odd_ones(seen)) or len(shared) > 1):
                 whose = f"{named(odd)} differ from the others'" if odd else f"{named(seen)} differ"
                 text = f"after optimizer step {number} the parameters of {whose}"
                 return Finding("values", text, odd, times[number, elements])
         sides: dict[int, set[int]] = {}
         for rank, fingerprint in weights.items():
             sides.setdefault(fingerprint, set()).add(rank)
-        known = replicas.setdefault(elements, [])
-        known += [side for side in sides.values() if len(side) > 1 and side not in known]
-        known.sort(key=len, reverse=True)
+        known = replicas[elements]
+        for ranks in [r for r in known if len({weights[n] for n in r & weights.keys()}) > 1]:
+            del known[ranks]
+        for fingerprint, side in sides.items():
+            if len(side) > 1:
+                known.setdefault(frozenset(side), set()).add(fingerprint)
     return None

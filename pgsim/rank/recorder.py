@@ -121,7 +121,7 @@ class Recorder:
             yield
 
     @contextlib.contextmanager
-    def _leaving(self, group: Any = None) -> Iterator[None]:
+    def _leaving(self, group: Any = None, *_: object, **__: object) -> Iterator[None]:
         # It may block for good, and then no hook would see the exception that led here.
         is_unwinding = witness.log_exception(sys.exc_info()[1], uncaught=False)
         is_world = self._world is not None and group in (None, dist.group.WORLD)
