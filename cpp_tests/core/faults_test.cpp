@@ -234,8 +234,11 @@ TEST_F(FaultsTest, CountersMadeAtTheSameTimeAreShared) {
 
 TEST_F(FaultsTest, TheLogKeepsTextAsText) {
   Job(folder.path()).log("group", {{"name", "a\"b\n"}, {"rank", 3}});
-  EXPECT_EQ(folder.read("events.jsonl"), R"({"event":"group","pid":)" + std::to_string(getpid()) +
-                                             R"(,"name":"a\u0022b\u000a","rank":3})" + "\n");
+  std::string line = folder.read("events.jsonl");
+  const size_t time = line.find(R"("time":)") + 7;
+  line.replace(time, line.find(',', time) - time, "0");
+  EXPECT_EQ(line, R"({"event":"group","pid":)" + std::to_string(getpid()) +
+                      R"(,"time":0,"name":"a\u0022b\u000a","rank":3})" + "\n");
 }
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include "core/inspect.h"
 #include "core/world.h"
 #include "temporary_folder.h"
+#include "waiting.h"
 
 namespace pgsim::test {
 namespace {
@@ -55,15 +56,13 @@ TEST_F(TraceFile, ARefusedCallGivesUpItsPosition) {
 }
 
 TEST_F(TraceFile, TellsARankThatSentNothingFromOneThatWaits) {
-  World world(2);
   Values values[2] = {{1}, {2}};
+  World world(2);
   Batch silent = traced(allReduce(values[0]));
   silent.effects.push_back({.holdFor = std::nullopt});
   world.launch(0, std::move(silent));
   world.launch(1, traced(allReduce(values[1])));
-  while (record(0).started == 0 || record(1).entered == 0) {
-    Clock::sleepFor(std::chrono::milliseconds(1));
-  }
+  ASSERT_TRUE(eventually([&] { return record(0).started != 0 && record(1).entered != 0; }));
   world.comm(0).abort();
   world.stream(0).synchronize();
   EXPECT_EQ(record(0).entered, 0);

@@ -101,7 +101,7 @@ class RayRunner:
         self._owns_connection = not ray.is_initialized()
         if self._owns_connection:
             try:
-                ray.init(logging_level=logging.ERROR)
+                ray.init(logging_level=logging.ERROR, include_dashboard=False)
             except ConnectionError as error:
                 address = os.environ.get("RAY_ADDRESS")
                 raise UsageError(f"cannot reach Ray; RAY_ADDRESS is {address!r}: {error}") from None
