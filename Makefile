@@ -28,6 +28,7 @@ cpp-test-%: .venv/%/.ready
 		-DPGSIM_CORE_TESTS=$(if $(filter cuda,$*),ON,OFF)
 	.venv/$*/bin/cmake --build build/$* -j $$(nproc)
 	.venv/$*/bin/ctest --test-dir build/$* -j 2 --output-on-failure --no-tests=error
+	.venv/$*/bin/python tests/share_build.py build/$*/lib
 
 python-test-%: .venv/%/.ready
 	.venv/$*/bin/pgsim build
