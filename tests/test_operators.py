@@ -246,8 +246,8 @@ def test_inference_mode(torch, either_stream):
 
 
 def test_an_operator_with_no_cpu_kernel_fails_by_name(torch):
-    with pytest.raises(NotImplementedError, match="aten::batch_norm_stats"):
-        torch.batch_norm_stats(torch.ones(2, 2, device="cuda"), 1e-5)
+    with pytest.raises(NotImplementedError, match="aten::cudnn_affine_grid_generator"):
+        torch.cudnn_affine_grid_generator(torch.ones(1, 2, 3, device="cuda"), 1, 1, 2, 2)
 
 
 @pytest.mark.every_device
