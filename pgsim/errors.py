@@ -9,6 +9,10 @@ class UsageError(PgsimError, ValueError):
     """A fault, a plan or an option is wrong. Nothing has been started."""
 
 
+class NewerFormatError(UsageError):
+    """A plan or a run was stored by a later release."""
+
+
 class Interrupted(BaseException):
     """The `pgsim` command got a signal that asks it to stop."""
 

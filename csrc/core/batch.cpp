@@ -40,16 +40,18 @@ void Batch::append(Batch call) {
 
 void Batch::applyDamage(Corruption::In side) const {
   for (const auto& [buffer, corruption, call] : damage) {
-    if (corruption.in == side) {
-      const auto fingerprint = [buffer] {
-        return fingerprintOf(buffer.data, buffer.count * widthOf(buffer.type));
-      };
-      const uint64_t before = fingerprint();
-      corrupt(buffer.data, buffer.count, buffer.type, corruption);
-      if (side == Corruption::In::Output) {
-        call.amendFingerprint(fingerprint() - before);
-      }
+    if (corruption.in != side) {
+      continue;
     }
+    // Only a call's result has a fingerprint on record.
+    const auto fingerprint = [buffer, side] {
+      return side == Corruption::In::Output
+                 ? fingerprintOf(buffer.data, buffer.count * widthOf(buffer.type))
+                 : 0;
+    };
+    const uint64_t before = fingerprint();
+    corrupt(buffer.data, buffer.count, buffer.type, corruption);
+    call.amendFingerprint(fingerprint() - before);
   }
 }
 

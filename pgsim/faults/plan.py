@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from pgsim.errors import UsageError
+from pgsim.errors import NewerFormatError, UsageError
 from pgsim.faults.plan_file import read_document
 from pgsim.faults.spec import Fault, FaultInput, parse_fault
 from pgsim.faults.values import MAX_HOSTS, choices_for, shown, whole_number
@@ -145,7 +145,7 @@ def _read_plan(path: Path) -> Plan:
             )
         version = document.get("format", FORMAT)
         if parse_option("format", version, whole_number(1)) > FORMAT:
-            raise UsageError(f"format is {version}, from a newer pgsim; expected {FORMAT}")
+            raise NewerFormatError(f"format is {version}, from a newer pgsim; expected {FORMAT}")
         for key in document:
             if key not in _KEYS:
                 raise UsageError(f"unknown key {shown(key)}; expected {choices_for(key, _KEYS)}")
@@ -159,4 +159,4 @@ def _read_plan(path: Path) -> Plan:
             _parse_hosts(document.get("hosts", 1)),
         )
     except UsageError as error:
-        raise UsageError(f"in the plan {path}: {error}") from None
+        raise type(error)(f"in the plan {path}: {error}") from None

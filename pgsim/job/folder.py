@@ -1,7 +1,6 @@
 """The run's folder. Apart from scratch/, nothing in it is deleted unless pgsim put it there."""
 
 import contextlib
-import fcntl
 import os
 import re
 import shutil
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pgsim.errors import UsageError
+from pgsim.locks import is_locked, locked_folder
 
 _MARK = "job/pgsim-run"
 _OWN_FILES = re.compile(
@@ -50,14 +50,7 @@ class RunFolder:
 
     @property
     def is_in_use(self) -> bool:
-        lock = os.open(self.path, os.O_RDONLY)
-        try:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            return False
-        except BlockingIOError:
-            return True
-        finally:
-            os.close(lock)
+        return is_locked(self.path)
 
     def output_of(self, pid: int) -> Path:
         return self.job / f"output-{pid}"
@@ -90,26 +83,26 @@ def require_usable(path: Path) -> None:
 @contextlib.contextmanager
 def open_run_folder(path: Path | None) -> Iterator[RunFolder]:
     """Makes or empties the folder, and keeps other runs out of it meanwhile."""
-    try:
-        path = new_default_folder() if path is None else path
-        path.mkdir(parents=True, exist_ok=True)
-        lock = os.open(path, os.O_RDONLY)
-    except OSError as error:
-        raise _unwritable(error) from None
-    try:
+    with contextlib.ExitStack() as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"out is {str(path)!r}, which another run is using") from None
-        require_usable(path)
-        folder = RunFolder(path.absolute())
-        try:
+            folder = RunFolder(lock.enter_context(claimed_folder(path, "run")))
+            require_usable(path or folder.path)
             _prepare(folder)
         except OSError as error:
             raise _unwritable(error) from None
         yield folder
-    finally:
-        os.close(lock)
+
+
+@contextlib.contextmanager
+def claimed_folder(path: Path | None, user: str) -> Iterator[Path]:
+    """`path`, or else a new folder, which no other run or search can claim meanwhile."""
+    claimed = new_default_folder() if path is None else path
+
+    def refuse() -> None:
+        raise UsageError(f"out is {str(claimed)!r}, which another {user} is using")
+
+    with locked_folder(claimed, refuse):
+        yield claimed.absolute()
 
 
 def _prepare(folder: RunFolder) -> None:

@@ -10,16 +10,11 @@ from pgsim.errors import UsageError
 from pgsim.faults.spec import parse_fault
 from pgsim.job.folder import RunFolder
 from pgsim.job.report import FaultResult, Run
-from pgsim.job.request import PathLike, Request, make_request
+from pgsim.job.request import JOB_OPTIONS, PathLike, Request, make_request
 from pgsim.job.spawn import CALL_FILE, RANK_SCRIPT
 from pgsim.job.stored import load
 from pgsim.job.supervisor import run_request
 from pgsim.words import named, printable
-
-_OPTIONS = (
-    *("device", "hardware", "world_size", "restarts", "mismatch", "send_buffer", "devices"),
-    *("device_memory", "clock", "deadline", "expect"),
-)
 
 
 def replay(folder: PathLike, *, out: PathLike | None = None, echo: bool = False) -> Run:
@@ -31,7 +26,9 @@ def request_to_repeat(earlier: Run, out: PathLike | None) -> Request:
     if out is not None and Path(out).resolve().is_relative_to(earlier.folder.resolve()):
         raise UsageError(f"out is {str(out)!r}, in the run to replay; expected another folder")
     options: dict[str, Any] = {
-        name: earlier.options[name] for name in _OPTIONS if earlier.options.get(name) is not None
+        name: earlier.options[name]
+        for name in {*JOB_OPTIONS, "expect"} - {"hosts"}  # Those are in the plan.
+        if earlier.options.get(name) is not None
     }
     call = RunFolder(earlier.folder).job / CALL_FILE
     request = make_request(

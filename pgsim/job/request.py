@@ -23,6 +23,11 @@ PathLike = str | os.PathLike[str]
 
 MISMATCHES = ("hang", "corrupt")
 SCRATCH_WORD = "{PGSIM_SCRATCH}"
+# The keywords that shape the job, which a replay or a trial passes on.
+JOB_OPTIONS = (
+    *("world_size", "restarts", "device", "hardware", "hosts", "mismatch", "send_buffer"),
+    *("devices", "device_memory", "clock", "deadline"),
+)
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
 _SETTINGS = {

@@ -1,6 +1,7 @@
 """Opens the folder of an earlier run, of this release or any before it."""
 
 import dataclasses
+import functools
 import json
 import types
 import typing
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pgsim.errors import UsageError
+from pgsim.errors import NewerFormatError, UsageError
 from pgsim.faults.plan import make_plan
 from pgsim.faults.values import shown
 from pgsim.job import report
@@ -25,9 +26,13 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class StoredRun:
     run: Run
-    history: History
     flaw: str | None = None
     """Why the run is not whole, if it is not."""
+
+    @functools.cached_property
+    def history(self) -> History:
+        folder = RunFolder(self.run.folder)
+        return read_history(folder, read_state(folder), self.run.simulated_seconds)
 
 
 def load(path: str | Path) -> Run:
@@ -45,13 +50,12 @@ def open_stored(path: Path) -> StoredRun:
     except FileNotFoundError:
         reason = "is still running" if folder.is_in_use else "was cut short, as by a kill"
         return _rebuild(folder, f"the run {reason}, and has no report.json")
-    except UsageError:
+    except NewerFormatError:
         raise
     except (OSError, ValueError, TypeError) as error:
         return _rebuild(folder, f"report.json is cut short or damaged ({first_line(str(error))})")
     ranks = [dataclasses.replace(r, output_file=folder.output_of(r.pid)) for r in run.ranks]
-    history = read_history(folder, read_state(folder), run.simulated_seconds)
-    return StoredRun(dataclasses.replace(run, ranks=ranks), history)
+    return StoredRun(dataclasses.replace(run, ranks=ranks))
 
 
 def _find_folder(path: Path) -> RunFolder:
@@ -80,7 +84,7 @@ def _read_object(folder: RunFolder, name: str) -> dict[str, Any]:
             "diagnosis": diagnosis.get("summary") if isinstance(diagnosis, dict) else None,
         }
         shows = "".join(f"; its {key} is {first_line(repr(v))}" for key, v in known.items() if v)
-        raise UsageError(
+        raise NewerFormatError(
             f"{str(folder.path)!r} has format {version}, from a newer pgsim; expected "
             f"{report.FORMAT}, so upgrade pgsim to open it{shows}"
         )
@@ -92,9 +96,9 @@ def _rebuild(folder: RunFolder, flaw: str) -> StoredRun:
     try:
         setup = _read_object(folder, SETUP_FILE)
         plan = make_plan(path=folder.path / "plan.json")
-    except (OSError, ValueError) as error:
-        if isinstance(error, UsageError) and "newer pgsim" in str(error):
-            raise
+    except NewerFormatError:
+        raise
+    except (OSError, ValueError):
         left = sorted(entry.name for entry in folder.path.iterdir() if entry.is_file())
         raise UsageError(
             f"in {str(folder.path)!r}, {flaw}. Its command is not on record either; it holds "
@@ -106,10 +110,8 @@ def _rebuild(folder: RunFolder, flaw: str) -> StoredRun:
         *(m.calls[-1].issued for m in history.members if m.calls),
     ]
     ending = Ending(report.EXIT_PGSIM, None, max(times, default=0), 0, None)
-    run, _, history = conclude(folder, setup, plan, state, ending)
-    return StoredRun(
-        dataclasses.replace(run, errors=[flaw], exit_code=report.EXIT_PGSIM), history, flaw
-    )
+    run, _, _ = conclude(folder, setup, plan, state, ending)
+    return StoredRun(dataclasses.replace(run, errors=[flaw], exit_code=report.EXIT_PGSIM), flaw)
 
 
 def _from_json(kind: type[T], value: Any) -> T:

@@ -14,7 +14,7 @@ from pgsim.errors import UsageError
 from pgsim.faults import values
 from pgsim.faults.plan import make_plan, parse_option
 from pgsim.job.environment import tuning_in
-from pgsim.job.request import PathLike, Request, make_request
+from pgsim.job.request import JOB_OPTIONS, PathLike, Request, make_request
 from pgsim.native.build import ensure_built
 from pgsim.search.choices import PRESETS, Choice, fits, specs_of, usable_kinds
 from pgsim.search.journal import open_journal
@@ -23,11 +23,6 @@ from pgsim.search.points import Point, functions_to_watch
 from pgsim.search.runners import LocalRunner, RayRunner, Runner
 from pgsim.search.search import Exploration, Search
 from pgsim.words import printable
-
-_JOB_OPTIONS = (
-    *("world_size", "restarts", "device", "hardware", "hosts", "mismatch", "send_buffer"),
-    *("devices", "device_memory", "clock", "deadline"),
-)
 
 
 def explore(
@@ -57,9 +52,9 @@ def explore(
     `check` may be a function of the trial's run and the clean run. `echo` shows progress on stderr.
     `on_end` gets the result even if the search is interrupted.
     """
-    for name in job_options.keys() - _JOB_OPTIONS:
+    for name in job_options.keys() - JOB_OPTIONS:
         raise UsageError(
-            f"explore has no option {name!r}; expected {values.choices_for(name, _JOB_OPTIONS)}"
+            f"explore has no option {name!r}; expected {values.choices_for(name, JOB_OPTIONS)}"
         )
     request = make_request(command, seed=seed, cwd=cwd, env=env, **job_options)
     judge = _make_judge(property, same, check)
@@ -81,7 +76,7 @@ def explore(
         "command": request.command,
         "cwd": str(request.cwd),
         "survey": functions_to_watch(request.command, request.cwd, watched),
-        **{name: _as_text(job_options.get(name)) for name in _JOB_OPTIONS},
+        **{name: _as_text(job_options.get(name)) for name in JOB_OPTIONS},
         "hardware": request.hardware,
     }
     settings = {

@@ -2,10 +2,8 @@
 
 import contextlib
 import dataclasses
-import fcntl
 import hashlib
 import json
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pgsim.errors import UsageError
-from pgsim.job.folder import new_default_folder
+from pgsim.job.folder import claimed_folder
 from pgsim.search.points import Point
 
 FORMAT = 1
@@ -65,20 +63,14 @@ def open_journal(
     path: Path | None, settings: dict[str, Any], *, any_seed: bool
 ) -> Iterator[Journal]:
     """With `any_seed`, a search that is already there keeps its own."""
-    try:
-        path = (new_default_folder() if path is None else path).absolute()
-        path.mkdir(parents=True, exist_ok=True)
-        lock = os.open(path, os.O_RDONLY)
-    except OSError as error:
-        raise UsageError(f"out is {str(path)!r}: {error.strerror}; expected a folder") from None
-    try:
+    with contextlib.ExitStack() as lock:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UsageError(f"out is {str(path)!r}, which another search is using") from None
+            path = lock.enter_context(claimed_folder(path, "search"))
+        except OSError as error:
+            raise UsageError(
+                f"out is {str(path or error.filename)!r}: {error.strerror}; expected a folder"
+            ) from None
         yield Journal(path, _agree_on(path, settings, any_seed))
-    finally:
-        os.close(lock)
 
 
 def _agree_on(path: Path, settings: dict[str, Any], any_seed: bool) -> dict[str, Any]:
