@@ -69,21 +69,23 @@ def test_attentions_dropout_is_seeded_and_the_same_in_backward(torch):
     torch.testing.assert_close(gradient, outputs[0].mT)
 
 
+@pytest.mark.every_device
 def test_sync_batch_norm_and_torch_compile_run_unchanged(run_job, script):
     job = script("""
         import os, torch, torch.distributed as dist
         from torch import nn
-        torch.cuda.set_device(rank := int(os.environ["RANK"]))
-        dist.init_process_group("nccl")
+        torch.accelerator.set_device_index(rank := int(os.environ["RANK"]))
+        device = torch.accelerator.current_accelerator()
+        dist.init_process_group(dist.get_default_backend_for_device(device))
         torch.manual_seed(0)
         whole, weights = torch.randn(2, 5, 3, 4).unbind()
         part = slice(2) if rank else slice(2, 5)
-        plain, synced = nn.BatchNorm1d(3), nn.SyncBatchNorm(3).cuda()
+        plain, synced = nn.BatchNorm1d(3), nn.SyncBatchNorm(3).to(device)
         loss = lambda output, weights: (output.sin() * weights).sum()
         loss(plain(whole.requires_grad_()), weights).backward()
-        mine = whole[part].detach().cuda().requires_grad_()
+        mine = whole[part].detach().to(device).requires_grad_()
         compiled = torch.compile(loss, fullgraph=True, mode="reduce-overhead")
-        compiled(synced(mine), weights[part].cuda()).backward()
+        compiled(synced(mine), weights[part].to(device)).backward()
         dist.all_reduce(synced.weight.grad)
         torch.testing.assert_close(
             (mine.grad, synced.weight.grad, synced.running_mean, synced.running_var),

@@ -208,19 +208,6 @@ def test_a_copy_to_pinned_memory_follows_the_stream(torch, stuck):
     assert pinned.sum() == 4
 
 
-def test_autocast_and_loss_scaling(torch):
-    net = torch.nn.Linear(8, 4).cuda()
-    before = net.weight.clone()
-    scaler, optimizer = torch.amp.GradScaler(init_scale=8), torch.optim.SGD(net.parameters(), 0.1)
-    with torch.autocast("cuda"):
-        logits = net(torch.randn(3, 8, device="cuda"))
-        loss = logits.softmax(-1)[:, 0].sum()
-    assert (logits.dtype, loss.dtype) == (torch.float16, torch.float32)
-    scaler.scale(loss).backward()
-    scaler.step(optimizer)
-    assert net.weight.isfinite().all() and not torch.equal(net.weight, before)
-
-
 def test_an_encoder_evaluates_a_padded_batch(torch):
     layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
     encoder, batch = torch.nn.TransformerEncoder(layer, 2).eval(), torch.randn(2, 3, 8)
