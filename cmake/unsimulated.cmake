@@ -11,7 +11,7 @@ function(pgsim_write_unsimulated output cuda_include nccl_include)
 
   set(name "[A-Za-z0-9_]+")
   refuse_all(refuseRuntimeCall ${cuda_include}/cuda_runtime_api.h "CUDARTAPI +(cuda${name}) *[(]")
-  refuse_all(refuseDriverCall ${cuda_include}/cuda.h "CUDAAPI +(cu${name}) *[(]")
+  refuse_all(refuseDriverCall ${cuda_include}/cuda.h "CUDAAPI[ \n]+(cu${name}) *[(]")
   refuse_all(refuseDriverCall ${cuda_include}/cuda.h "#define +cu${name} +(cu${name}_v[0-9])")
   refuse_all(refuseNcclCall ${nccl_include}/nccl.h "ncclResult_t +(nccl${name}) *[(]")
   file(GLOB device_api ${nccl_include}/nccl_device/*.h)

@@ -8,7 +8,8 @@ from collections.abc import Callable
 import pgsim
 from pgsim.errors import PgsimError
 from pgsim.native import build, toolchain
-from pgsim.native.installation import TESTED_TORCH, find_torch, find_vendor_headers, get_cuda_torch
+from pgsim.native.installation import find_torch, find_vendor_headers, get_cuda_torch
+from pgsim.native.symbols import compare_symbols
 
 _SMOKE_TEST = """
 import pgsim
@@ -32,12 +33,30 @@ def _system() -> str:
 def _torch() -> str:
     torch = find_torch()
     partner = f" with torch_npu {torch.npu_version}" * (torch.device == "npu")
-    warning = f" (untested: pgsim is tested with {TESTED_TORCH[torch.device]})" * (
-        not torch.is_tested
-    )
+    warning = f". Warning: {torch.warning}" if torch.warning else ""
     if torch.device == "cpu":
         warning += f". It is not a CUDA build, so faults go into Gloo. For NCCL: {get_cuda_torch()}"
     return f"{torch.version}{partner}, so the device is {torch.device}{warning}"
+
+
+def _symbols() -> str:
+    torch = find_torch()
+    libraries = build.locate(torch, toolchain.find_compiler())
+    if not libraries.stand_ins:
+        return "none needed"
+    if not build.is_built(libraries):
+        return "compared once the simulator is built"
+    imports = compare_symbols(torch, libraries)
+    if imports.missing:
+        raise PgsimError(
+            f"the wheels import {', '.join(imports.missing)}, which pgsim lacks, so a job that "
+            f"calls one may crash. Fix: {torch.get_tested_version}"
+        )
+    total = len(imports.simulated) + len(imports.refused)
+    return (
+        f"the wheels import {total} of the vendor's functions: "
+        f"{len(imports.simulated)} are simulated, and {len(imports.refused)} fail by name"
+    )
 
 
 def _simulator() -> str:
@@ -68,6 +87,7 @@ _CHECKS: dict[str, Callable[[], object]] = {
     "compiler": lambda: toolchain.find_compiler().version,
     "cmake": lambda: toolchain.find_tool("cmake"),
     "ninja": lambda: toolchain.find_tool("ninja"),
+    "symbols": _symbols,
     "simulator": _simulator,
 }
 

@@ -1,11 +1,8 @@
 """Builds what depends on the user's torch, once, into a cache.
 
-A build happens in a scratch folder and is renamed into place. The lock is an flock on the cache
-folder itself, so it ends with its holder and leaves no file.
+A build happens in a scratch folder and is renamed into place.
 """
 
-import contextlib
-import fcntl
 import hashlib
 import os
 import re
@@ -14,13 +11,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 
 from pgsim.errors import PgsimError
 from pgsim.job.process_tree import ProcessTree
+from pgsim.locks import locked_folder
 from pgsim.native import toolchain
 from pgsim.native.installation import Torch, describe_for_cmake, find_torch
 from pgsim.native.libraries import Libraries
@@ -33,6 +31,10 @@ _PREBUILT = _PACKAGE / "_lib" if _IN_WHEEL else None
 _SCRATCH_PREFIX = "building-"
 # Each of the compilers that read torch's headers takes about a gigabyte.
 _MAX_COMPILERS = 4
+
+
+class _BuildError(Exception):
+    """Holds what the tools said."""
 
 
 def cache_folder() -> Path:
@@ -61,17 +63,22 @@ def ensure_built(device: str | None = None) -> Libraries:
         return libraries
     options = _cmake_options(torch)
     try:
-        with _locked(libraries.torch_folder.parent):
+        with locked_folder(libraries.torch_folder.parent, _say_waiting):
             if not is_built(libraries):
                 _say(f"building the simulator for torch {torch.version}; this happens once")
-                if not torch.is_tested:
-                    _say(f"warning: torch {torch.version} is untested; see docs/compatibility.md")
+                if torch.warning:
+                    _say(f"warning: {torch.warning}")
                 _build(libraries.torch_folder, options, compiler)
     except OSError as error:
         raise PgsimError(
             f"cannot build in {cache_folder()}: {error.strerror}. "
             "Fix: set PGSIM_CACHE to a folder that you can write to"
         ) from None
+    except _BuildError as error:
+        cause = "It needs GCC 11, Clang 16 or newer; `pgsim doctor` shows what was found."
+        if torch.warning:
+            cause = f"The likely cause is that {torch.warning}. Fix: {torch.get_tested_version}"
+        raise PgsimError(f"the build failed. {cause}\n{error}") from None
     return libraries
 
 
@@ -93,19 +100,8 @@ def _cmake_options(torch: Torch) -> list[str]:
     return ["-GNinja", *(f"-D{name}={value}" for name, value in settings.items())]
 
 
-@contextlib.contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            _say("waiting for another process to finish building the simulator")
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
+def _say_waiting() -> None:
+    _say("waiting for another process to finish building the simulator")
 
 
 def _build(target: Path, options: list[str], compiler: toolchain.Compiler) -> None:
@@ -155,7 +151,4 @@ def _run_tool(
         status = tree.wait()
     if status != 0:
         reasons = [line for line in lines if "error" in line.lower()][:10] or lines[-20:]
-        raise PgsimError(
-            "the build failed. It needs GCC 11, Clang 16 or newer; `pgsim doctor` shows what was "
-            f"found.\n{''.join(reasons).rstrip()}"
-        )
+        raise _BuildError("".join(reasons).rstrip())

@@ -16,6 +16,11 @@ from pgsim.errors import PgsimError
 
 TESTED_TORCH = {"cuda": "2.14.1", "npu": "2.13.0", "cpu": "2.13.0"}
 NEWEST_TESTED_TORCH = "2.16.0"
+_TESTED_RELEASES = {
+    "cuda": ["2.14", "2.15", "2.16"],
+    "npu": ["2.13"],
+    "cpu": ["2.13", "2.14"],
+}
 CPU_WHEELS = "https://download.pytorch.org/whl/cpu"
 # Read at import, as a first read from two threads at once can give None.
 _PYTHON_ABI = sysconfig.get_config_var("SOABI")
@@ -42,11 +47,19 @@ class Torch:
 
     @property
     def is_tested(self) -> bool:
-        cuda = [TESTED_TORCH["cuda"], NEWEST_TESTED_TORCH]
-        tested = {"cuda": cuda, "npu": [TESTED_TORCH["npu"]]}.get(
-            self.device, TESTED_TORCH.values()
-        )
-        return self.version.split(".")[:2] in [version.split(".")[:2] for version in tested]
+        return ".".join(self.version.split(".")[:2]) in _TESTED_RELEASES[self.device]
+
+    @property
+    def warning(self) -> str | None:
+        if self.is_tested:
+            return None
+        tested = ", ".join(_TESTED_RELEASES[self.device])
+        return f"torch {self.version} is untested; on {self.device}, pgsim is tested with {tested}"
+
+    @property
+    def get_tested_version(self) -> str:
+        """A command."""
+        return {"cuda": get_cuda_torch, "npu": _get_npu_torch, "cpu": _get_cpu_torch}[self.device]()
 
     @property
     def identity(self) -> list[str | None]:
@@ -66,8 +79,9 @@ def find_torch(device: str | None = None) -> Torch:
     device = device or default_device()
     folder, npu_folder = _package_folder("torch"), _package_folder("torch_npu")
     if device == "npu" and npu_folder is None:
-        fix = f"{_get_cpu_torch()} && {pip_install('torch-npu==' + TESTED_TORCH['npu'])}"
-        raise PgsimError(f"torch_npu is not installed. Fix, in an environment of its own: {fix}")
+        raise PgsimError(
+            f"torch_npu is not installed. Fix, in an environment of its own: {_get_npu_torch()}"
+        )
     if device == "cuda" and npu_folder is not None:
         raise PgsimError(
             "torch_npu is installed here, and it refuses the CUDA build of torch. "
@@ -114,6 +128,10 @@ def get_cuda_torch() -> str:
 
 def _get_cpu_torch(version: str = TESTED_TORCH["npu"]) -> str:
     return pip_install(f"torch=={version.partition('+')[0]}+cpu", "--index-url", CPU_WHEELS)
+
+
+def _get_npu_torch() -> str:
+    return f"{_get_cpu_torch()} && {pip_install('torch-npu==' + TESTED_TORCH['npu'])}"
 
 
 def find_vendor_headers(torch: Torch) -> dict[str, Path]:

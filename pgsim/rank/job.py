@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+from pgsim._boot.sitecustomize import log_event
 from pgsim.errors import PgsimError
 from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
@@ -29,6 +30,8 @@ class JobMember:
                 f"pgsim has torch {version} on {python}. Fix: install pgsim in the job's "
                 "environment, and run that one"
             )
+        if torch.warning:
+            log_event(event="note", text=torch.warning)
         self._simulation = Simulation(
             Libraries(torch.device, *map(Path, self._job["libraries"])),
             simulates_devices=self._job["simulates_devices"],

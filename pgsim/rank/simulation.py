@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from pgsim.errors import PgsimError
 from pgsim.native.extension import Extension, SimulatedBackend
-from pgsim.native.installation import get_cuda_torch
+from pgsim.native.installation import find_torch, get_cuda_torch
 from pgsim.native.libraries import Libraries
 from pgsim.rank.clock import protect_heartbeats
 from pgsim.rank.vendor import Vendor, vendor_of
@@ -42,9 +42,8 @@ class Simulation:
 
         for module in self.vendor.modules:
             importlib.import_module(module)
-        self.extension = self._load_extension()
+        self._load_torch_parts()
         if self.simulates_devices:
-            ctypes.CDLL(str(self.libraries.operators))
             importlib.import_module(f"pgsim.rank.{self.vendor.device}").install(self)
             compile_without_kernels()
         self.extension.install_triggers(self._live_backends, self.hardware)
@@ -109,6 +108,22 @@ class Simulation:
             backend.reset_timeout()
             if hands_on:
                 backend.abort()
+
+    def _load_torch_parts(self) -> None:
+        try:
+            self.extension = self._load_extension()
+            if self.simulates_devices:
+                ctypes.CDLL(str(self.libraries.operators))
+        except (ImportError, OSError) as error:
+            torch = find_torch(self.vendor.device)
+            fix = (
+                torch.get_tested_version
+                if torch.warning
+                else f"delete {self.libraries.torch_folder}"
+            )
+            raise PgsimError(
+                f"the simulator does not load into torch {torch.version}: {error}. Fix: {fix}"
+            ) from None
 
     def _load_extension(self) -> Extension:
         spec = importlib.util.spec_from_file_location("pgsim_torch", self.libraries.extension)

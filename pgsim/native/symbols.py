@@ -1,0 +1,52 @@
+"""Compares the vendor's functions that the installed wheels import with the stand-in's."""
+
+import re
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pgsim.errors import PgsimError
+from pgsim.native.installation import Torch
+from pgsim.native.libraries import Libraries
+
+# cuFile, like cuBLAS, is a library of its own on top of these.
+_VENDOR_CALL = re.compile(r"(__cuda|cuda|cu(?!File)|nccl|nvml|Hccl|rt)[A-Z]|acl|Msprof")
+
+
+@dataclass(frozen=True)
+class Imports:
+    simulated: list[str]
+    refused: list[str]
+    """They fail by name, as their definitions are the generated, weak ones."""
+    missing: list[str]
+    """They would reach the vendor's own library, which knows nothing of the simulated devices."""
+
+
+def compare_symbols(torch: Torch, libraries: Libraries) -> Imports:
+    wheel = torch.npu_folder or torch.folder
+    needed = _symbols([*wheel.glob("_C*.so"), *wheel.glob("lib/lib*.so")], "--undefined-only")
+    own = _symbols(wheel.glob("lib/lib*.so"), "--defined-only")
+    ours = _symbols(libraries.stand_ins, "--defined-only")
+    calls = sorted(
+        name
+        for name, kind in needed.items()
+        if kind == "U" and _VENDOR_CALL.match(name) and name not in own
+    )
+    return Imports(
+        simulated=[name for name in calls if ours.get(name, "W") != "W"],
+        refused=[name for name in calls if ours.get(name) == "W"],
+        missing=[name for name in calls if name not in ours],
+    )
+
+
+def _symbols(files: Iterable[Path], which: str) -> dict[str, str]:
+    """nm's letter for each dynamic symbol, by its name without a version."""
+    command = ["nm", "--dynamic", "--portability", which, *map(str, files)]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    except FileNotFoundError:
+        raise PgsimError("nm is not installed. Fix: sudo apt-get install binutils") from None
+    except subprocess.CalledProcessError as error:
+        raise PgsimError(f"{error.stderr.strip()}. Fix: reinstall that file's package") from None
+    return dict(re.findall(r"^(\w+)(?:@\S+)? (\w)\b", listing, re.MULTILINE))
