@@ -12,6 +12,9 @@
 #if PGSIM_HAS_LEGACY_NCCL
 #include "torch/nccl_internals.h"
 #endif
+#if PGSIM_HAS_NCCL2
+#include "torch/nccl2_internals.h"
+#endif
 
 namespace pgsim::vendor {
 namespace {
@@ -56,38 +59,48 @@ bool ownsBackend(c10d::Backend& backend) {
          std::string_view(typeid(backend).name()).starts_with("N4c10d5nccl2");
 }
 
+std::mutex* watchdogLock([[maybe_unused]] c10d::Backend& backend) {
 #if PGSIM_HAS_LEGACY_NCCL
-std::mutex* watchdogLock(c10d::Backend& backend) {
-  auto* group = dynamic_cast<c10d::ProcessGroupNCCL*>(&backend);
-  return group == nullptr ? nullptr : &(group->*GroupInternals::kWatchdogLock);
+  if (auto* group = dynamic_cast<c10d::ProcessGroupNCCL*>(&backend)) {
+    return &(group->*GroupInternals::kWatchdogLock);
+  }
+#endif
+#if PGSIM_HAS_NCCL2
+  if (auto* group = dynamic_cast<nccl2::Group*>(&backend)) {
+    return &nccl2::watchdogLock(*group);
+  }
+#endif
+  return nullptr;
 }
 
-bool watchdogRuns(c10d::Backend& backend) {
-  const auto& group = static_cast<c10d::ProcessGroupNCCL&>(backend);
-  return !(group.*GroupInternals::kBlockingWait) && !(group.*GroupInternals::kTerminated);
+bool watchdogRuns([[maybe_unused]] c10d::Backend& backend) {
+#if PGSIM_HAS_LEGACY_NCCL
+  if (const auto* group = dynamic_cast<c10d::ProcessGroupNCCL*>(&backend)) {
+    return !(group->*GroupInternals::kBlockingWait) && !(group->*GroupInternals::kTerminated);
+  }
+#endif
+#if PGSIM_HAS_NCCL2
+  if (auto* group = dynamic_cast<nccl2::Group*>(&backend)) {
+    return nccl2::watchdogRuns(*group);
+  }
+#endif
+  return false;
 }
 
-// Sends and receives are numbered apart from collectives, and a coalesced batch counts once.
-uint64_t nextSequenceNumber(std::string_view op, c10d::Backend& backend) {
+uint64_t nextSequenceNumber([[maybe_unused]] std::string_view op, c10d::Backend& backend) {
+#if PGSIM_HAS_LEGACY_NCCL
+  // Sends and receives are numbered apart from collectives, and a coalesced batch counts once.
   constexpr int kBatchHasCollective = 0x02;
   constexpr int kBatchHasTransfer = 0x04;
-  if (watchdogLock(backend) == nullptr) {
-    return backend.getSequenceNumberForGroup() + 1;
+  if (auto* group = dynamic_cast<c10d::ProcessGroupNCCL*>(&backend)) {
+    const int batch = group->*GroupInternals::kCoalescingState;
+    return op == "send" || op == "recv"
+               ? group->*GroupInternals::kTransferSequence + !(batch & kBatchHasTransfer)
+               : group->getSequenceNumberForGroup() + !(batch & kBatchHasCollective);
   }
-  auto& group = static_cast<c10d::ProcessGroupNCCL&>(backend);
-  const int batch = group.*GroupInternals::kCoalescingState;
-  return op == "send" || op == "recv"
-             ? group.*GroupInternals::kTransferSequence + !(batch & kBatchHasTransfer)
-             : group.getSequenceNumberForGroup() + !(batch & kBatchHasCollective);
-}
-
-#else
-std::mutex* watchdogLock(c10d::Backend&) { return nullptr; }
-bool watchdogRuns(c10d::Backend&) { return false; }
-uint64_t nextSequenceNumber(std::string_view, c10d::Backend& backend) {
+#endif
   return backend.getSequenceNumberForGroup() + 1;
 }
-#endif
 
 // torch calls NCCL on this thread.
 void runWithTicket(Ticket ticket, c10::function_ref<void()> collective) {

@@ -200,7 +200,7 @@ void stallWatchdogs(const Fault& fault, const void* backend, const LiveBackends&
                         {{"message",
                           "watchdog_stall found no watchdog to stall; a group has none under "
                           "TORCH_NCCL_BLOCKING_WAIT=1 or TORCH_HCCL_BLOCKING_WAIT=1, and that of "
-                          "ProcessGroupNCCL2 is out of reach"}});
+                          "an unknown class is out of reach"}});
   }
 }
 
