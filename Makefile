@@ -8,7 +8,7 @@ CXX_FILES = $(shell find csrc cpp_tests -name '*.cpp' -o -name '*.h')
 PIP_FLAGS ?=
 CPU_WHEELS := https://download.pytorch.org/whl/cpu
 
-.PHONY: demo demo-npu test test-slow test-newest stacks cpp-test python-test lint format
+.PHONY: demo demo-npu test test-slow test-newest test-legacy stacks cpp-test python-test lint format
 .NOTPARALLEL:
 
 demo: $(READY)
@@ -40,7 +40,10 @@ test-slow: $(READY) .venv/npu/.ready
 	$(VENV)/bin/python -m pytest tests --device cuda -m slow
 	.venv/npu/bin/python -m pytest tests --device npu -m slow
 
-test-newest: .venv/newest/.ready python-test-newest
+test-newest: python-test-newest
+
+test-legacy: .venv/legacy/.ready
+	TORCH_DIST_USE_NCCL2=0 .venv/legacy/bin/python -m pytest tests --device cuda -n 2 --dist worksteal
 
 stacks: .venv/cuda-stacks/.ready .venv/npu-stacks/.ready
 	.venv/cuda-stacks/bin/python benchmarks/stacks.py
@@ -62,9 +65,9 @@ $(READY): pyproject.toml
 	$(VENV)/bin/pip install $(PIP_FLAGS) --editable '.[cuda,test,lint]'
 	touch $@
 
-.venv/newest/.ready: pyproject.toml
+.venv/newest/.ready .venv/legacy/.ready: .venv/%/.ready: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install $(PIP_FLAGS) --editable '.[cuda-newest,test]'
+	$(@D)/bin/pip install $(PIP_FLAGS) --editable '.[cuda-$*,test]'
 	touch $@
 
 # It adds the libraries to a vendor's environment without changing that.

@@ -37,7 +37,8 @@ def main() -> None:
     dist.init_process_group(backend, device_id=device if backend == "nccl" else None)
     model = nn.parallel.DistributedDataParallel(net)
     if args.timeout:  # Set only now, so that a slow start cannot trip a short one.
-        dist.group.WORLD._get_backend(device)._set_default_timeout(timedelta(seconds=args.timeout))
+        backend, timeout = dist.group.WORLD._get_backend(device), timedelta(seconds=args.timeout)
+        getattr(backend, "_set_default_timeout", backend.set_timeout)(timeout)
 
     done = 0
     if args.checkpoint and args.checkpoint.exists():

@@ -12,12 +12,15 @@ from pgsim.native.installation import find_torch, find_vendor_headers, get_cuda_
 from pgsim.native.symbols import compare_symbols
 
 _SMOKE_TEST = """
-import pgsim
-group = pgsim.SimulatedProcessGroup()
-import torch
+import pgsim.devices
+pgsim.devices.ensure_simulation()
+import torch, torch.distributed as dist
 x = torch.ones(3, device=torch.accelerator.current_accelerator())
-group.allreduce([x]).wait()
+backend = dist.get_default_backend_for_device(x.device)
+dist.init_process_group(backend, store=dist.HashStore(), rank=0, world_size=1)
+dist.all_reduce(x)
 assert (x + 1).tolist() == [2.0, 2.0, 2.0]
+dist.destroy_process_group()
 """
 
 

@@ -52,7 +52,7 @@ def pytest_collection_modifyitems(config, items):
 
     def runs_here(item):
         if item.get_closest_marker("every_device"):
-            return ENVIRONMENT != "newest"
+            return ENVIRONMENT != "newest" or not item.get_closest_marker("legacy_class")
         return item.path.parent.name == {"cuda": "tests"}.get(ENVIRONMENT, ENVIRONMENT)
 
     config.hook.pytest_deselected(items=[item for item in items if not runs_here(item)])

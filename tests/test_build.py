@@ -14,7 +14,9 @@ import pytest
 from conftest import ROOT
 
 from pgsim import PgsimError
+from pgsim.native.build import ensure_built
 from pgsim.native.installation import Torch, find_vendor_headers, read_torch
+from pgsim.native.symbols import Imports, compare_symbols
 
 
 def test_a_later_run_builds_nothing(cli):
@@ -40,6 +42,21 @@ def test_a_cuda_build_beside_torch_npu_gets_the_fix(tmp_path):
     (tmp_path / "version.py").write_text("__version__ = '2.13.0+cu130'\ncuda = '13.0'\n")
     with pytest.raises(PgsimError, match=r"torch_npu refuses.*Fix: .*torch==2\.13\.0\+cpu"):
         read_torch(tmp_path, npu_folder=tmp_path)
+
+
+def test_an_untested_torch_gets_a_warning(tmp_path):
+    assert Torch(tmp_path, "2.14.9+cu130", "", "13.0").warning is None
+    assert "2.99.0 is untested" in Torch(tmp_path, "2.99.0", "", "13.0").warning
+
+
+def test_a_wheels_imports_are_sorted_by_what_the_stand_in_has(script, tmp_path):
+    calls = ["cudaMalloc", "cudaGraphLaunch", "ncclFromTheFuture", "cublasCreate"]
+    source = script("".join(f"int {c}(); void* use_{c} = {c};" for c in calls), "wheel.c")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "_C.so"], check=True)
+    (tmp_path / "lib").mkdir()
+    shutil.copy(tmp_path / "_C.so", tmp_path / "lib" / "libtorch.so")
+    imports = compare_symbols(Torch(tmp_path, "2.99.0", "", "13.0"), ensure_built())
+    assert imports == Imports(["cudaMalloc"], ["cudaGraphLaunch"], ["ncclFromTheFuture"])
 
 
 def test_a_missing_header_gets_the_fix(tmp_path, monkeypatch):

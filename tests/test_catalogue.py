@@ -51,6 +51,7 @@ def test_each_fault_changes_the_collective_that_it_names(run_on, target):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.legacy_class
 def test_a_hang_ends_in_the_backends_own_timeout(run_on, train_script, target):
     output, report = run_on(target, ["hang rank=1 step=3"], train_script, "--timeout", 5)
     assert (report["exit_code"], report["faults"][0]["fired"]) == (1, 1), output
@@ -59,6 +60,7 @@ def test_a_hang_ends_in_the_backends_own_timeout(run_on, train_script, target):
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.legacy_class
 def test_a_comm_error_ends_its_rank(run_on, train_script, target):
     output, report = run_on(target, ["comm_error rank=1 step=3 code=system"], train_script)
     assert report["exit_code"] == 1 and "A system call failed (injected by pgsim)" in output, output
@@ -105,11 +107,13 @@ def test_a_lost_device_stays_lost_for_the_restart(run_job, train_script):
     assert re.search("busy or unavailable|507033", run.output), run.output
 
 
+@pytest.mark.legacy_class
 def test_a_failed_init_raises_the_librarys_error(train):
     run = train("init_error rank=1 code=internal message='no room'")
     assert run.exit_code == 1 and "no room" in run.output and "step 1" not in run.output, run.output
 
 
+@pytest.mark.legacy_class
 def test_a_peer_on_another_host_that_dies_is_a_remote_error(run_job, script):
     job = script("""
         import os, time, torch, torch.distributed as dist

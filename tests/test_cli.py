@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from pgsim.faults.catalogue import KINDS, TRIGGER_KEYS
@@ -63,3 +65,4 @@ def test_doctor_tries_a_collective(cli):
     result = cli("doctor")
     assert result.returncode == 0, result.stdout
     assert "a test collective works" in result.stdout
+    assert re.search(r"symbols .* \d\d+ are simulated, and \d\d+ fail by name", result.stdout)

@@ -1,8 +1,11 @@
 """Operators that only a GPU has, against torch's other ways to the same values."""
 
 import copy
+import subprocess
 
 import pytest
+
+from pgsim.native.installation import find_torch, find_vendor_headers
 
 
 def assert_same_values_and_gradients(torch, ours, theirs, *inputs, **tolerance):
@@ -116,3 +119,29 @@ def test_a_triton_kernel_runs_and_a_cuda_graph_gets_the_way_round(cli, script):
     result = cli("run", "-n", 1, job)
     assert "[0.0, 2.0, 4.0, 6.0]" in result.stdout and result.returncode == 1, result.stderr
     assert "turn CUDA graphs off" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("runtime", "cause"),
+    [
+        ("libcudart.so.13", "a CUDA kernel cannot run"),
+        ("libcudart_static.a", "its own CUDA runtime"),
+    ],
+)
+def test_a_cuda_extension_gets_the_cause_and_the_way_round(cli, script, tmp_path, runtime, cause):
+    source = script(
+        """
+        #include <cuda_runtime_api.h>
+        int main() { return cudaLaunchKernel("kernel", 1, 1, nullptr, 0, nullptr) != cudaSuccess; }
+        """,
+        "extension.cpp",
+    )
+    headers = find_vendor_headers(find_torch()).values()
+    (library,) = {file for folder in headers for file in folder.parent.glob(f"lib/{runtime}")}
+    includes = [f"-I{folder}" for folder in headers]
+    command = ["c++", "-shared", "-fPIC", *includes, source, library, "-o", tmp_path / "ext.so"]
+    subprocess.run(command, check=True)
+    job = script("import ctypes, torch; raise SystemExit(ctypes.CDLL('./ext.so').main())")
+    result = cli("run", "-n", 1, job)
+    assert result.returncode == 1 and cause in result.stderr, result.stderr
+    assert "choose the library's plain PyTorch path" in result.stderr

@@ -30,6 +30,12 @@ def test_the_absent_rank_is_named_and_not_the_first_to_time_out(story):
     assert [(wait.call.ranks, wait.on) for wait in story.findings[0].waits] == [([0, 1, 3], [2])]
 
 
+def test_a_mistake_that_mentions_a_timeout_is_the_ranks_own(story):
+    story.block([0])
+    story.happen(0, "exception", "TypeError: f() got an unexpected keyword argument 'timeout'")
+    assert story.verdict() == ("exception", [0])
+
+
 def test_waits_are_followed_across_groups(story):
     story.block([2], group=story.group(2, 3))
     story.block([0, 1])

@@ -107,6 +107,7 @@ def test_a_wait_that_holds_the_gil_gets_its_stack_printed(python, kill, status):
 
 
 @pytest.mark.every_device
+@pytest.mark.legacy_class
 def test_it_frees_a_device_wait_behind_a_hung_collective(python):
     result = python("""
         import pgsim.SimulatedProcessGroup, torch

@@ -7,6 +7,7 @@ import argparse
 import collections
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -39,6 +40,12 @@ def modules_of(suite: Suite, checkout: Path) -> Iterator[tuple[str, Path]]:
         yield ".".join(file.relative_to(root).with_suffix("").parts), root
 
 
+def gist(reason: str) -> str:
+    """The last exception, or else the last line."""
+    exceptions = re.findall(r"^[\w.]+Error: \S.*", reason, re.MULTILINE)
+    return (exceptions or reason.strip().splitlines() or [""])[-1][:160]
+
+
 class Results:
     """The folder in which workers leave a log, and then a result, for each test."""
 
@@ -51,8 +58,8 @@ class Results:
         for file in sorted(self.folder.glob("*.json")):
             if file.stem not in self.seen and (text := file.read_text()):
                 result = self.seen[file.stem] = json.loads(text)
-                last_line = result["reason"].strip().rpartition("\n")[2][:160]
-                print(f"{result['outcome']:8}{file.stem}  {last_line}".rstrip(), flush=True)
+                line = f"{result['outcome']:8}{file.stem}  {gist(result['reason'])}"
+                print(line.rstrip(), flush=True)
         return len(self.seen) > count
 
     def fail_unfinished(self, reason: str) -> bool:

@@ -39,13 +39,17 @@ void holdCurrentStream(c10::Device device, Timeout duration) {
   hold.release();
 }
 
-void reportThroughSubclass(c10d::Backend& backend, const std::string& message) {
-  if (auto* switches = dynamic_cast<Switches*>(&backend)) {
-    return switches->failWith(message);
+void failThroughSubclass(c10d::Backend& backend, c10::Device device, const std::string& message) {
+  auto* switches = dynamic_cast<Switches*>(&backend);
+  if (switches == nullptr) {
+    return Job::instance().log("error",
+                               {{"message",
+                                 "on hardware, comm_error cannot act on ProcessGroupNCCL2, or on a "
+                                 "group that split_group or shrink_group made"}});
   }
-  Job::instance().log("error", {{"message",
-                                 "on hardware, comm_error cannot act on a group that split_group "
-                                 "or shrink_group made"}});
+  logCommFailure(Job::instance(), message);
+  switches->failWith(message);
+  holdCurrentStream(device, std::nullopt);
 }
 
 }  // namespace
@@ -68,9 +72,7 @@ void runOnHardware(CollectiveCall& call, c10d::Backend& backend, const std::vect
   const c10::Device device = results.empty() ? vendor::kDeviceType : results[0].device();
   for (const Fault& fault : faults) {
     if (fault.kind == FaultKind::CommError) {
-      logCommFailure(Job::instance(), describeCommError(fault));
-      reportThroughSubclass(backend, describeCommError(fault));
-      holdCurrentStream(device, std::nullopt);
+      failThroughSubclass(backend, device, describeCommError(fault));
     } else if (fault.kind == FaultKind::Hang || fault.kind == FaultKind::Slow) {
       holdCurrentStream(device, fault.duration);
     }

@@ -16,6 +16,8 @@ _GAVE_UP = re.compile(
     r"|force stop|suspect remote|^dist(network|store)error|^keyboardinterrupt",
     re.IGNORECASE,
 )
+# Their text may well quote a name such as "timeout".
+_MISTAKES = ("AttributeError", "ImportError", "KeyError", "NameError", "TypeError", "ValueError")
 _CAUSES = {
     "device_failed": "device_error",
     "comm_failed": "comm_error",
@@ -82,7 +84,8 @@ def _is_consequence(incident: Incident, member: Member) -> bool:
         return True
     if incident.kind in _CAUSES or incident.sender == "outside":
         return False
-    if incident.kind == "exception" and _GAVE_UP.search(incident.text):
+    is_mistake = incident.text.startswith(_MISTAKES)
+    if incident.kind == "exception" and not is_mistake and _GAVE_UP.search(incident.text):
         return True
     # A backend that meets an error in a call aborts, however short the wait.
     patience = 0 if incident.text == "SIGABRT" else LONG_WAIT_SECONDS

@@ -11,10 +11,12 @@ from pgsim.job.report import FaultResult, Firing, Run
 from pgsim.words import duration, named, printable
 
 _MAX_LISTED = 4
+_PLAIN_PATH = "choose the library's plain PyTorch path, such as an unfused optimizer or attention"
 _WAYS_ROUND = {
     "Capture|Graph": "turn CUDA graphs off for this run; the same operators then run one by one",
-    "(?i)kernel|cuModule|cuLibrary": "a CUDA kernel cannot run here; choose the library's plain "
-    "PyTorch path, such as an unfused optimizer or attention",
+    "(?i)kernel|cuModule|cuLibrary": f"a CUDA kernel cannot run here; {_PLAIN_PATH}",
+    "cuGetExportTable": "a library brings its own CUDA runtime, which needs a real driver; "
+    + _PLAIN_PATH,
 }
 
 
@@ -116,6 +118,7 @@ def _describe_hang(run: Run) -> Iterator[str]:
     for rank in run.stuck:
         # Only the threads' ids would set the ranks apart.
         stack = re.sub(r"(Current t|T)hread 0x[0-9a-f]+", "Thread", rank.stack)
+        stack = stack.replace("Thread (most recent call first):\n  <no Python frame>\n", "")
         alike.setdefault((_describe_wait(rank), stack), []).append(rank.rank)
     for (wait, stack), numbers in alike.items():
         yield f"  {named(numbers)}: stuck {wait}"

@@ -9,6 +9,8 @@ from pgsim.rank.wrapping import around
 
 
 def use_subclass_for_every_group(simulation: Simulation) -> None:
+    if not hasattr(simulation.extension, "Backend"):
+        return  # ProcessGroupNCCL2 has no subclass, and only comm_error needs one.
     module_name, name = simulation.vendor.group_class
     if simulation.vendor.device == "cuda":
         module_name = "torch.distributed.distributed_c10d"

@@ -86,8 +86,8 @@ class Simulation:
         """The C++ subclass. A `hands_on` one spares the process when torch would end it."""
         if not hasattr(self.extension, "Backend"):
             raise PgsimError(
-                'SimulatedProcessGroup, the backend "pgsim" and --hardware need the legacy '
-                'ProcessGroupNCCL, which this torch lacks. Fix: use "nccl" under `pgsim run`, or '
+                'SimulatedProcessGroup and the backend "pgsim" need the legacy ProcessGroupNCCL, '
+                'which this torch lacks. Fix: use "nccl" under `pgsim run`, or '
                 f"{get_cuda_torch()}"
             )
         protect_heartbeats(self.extension)

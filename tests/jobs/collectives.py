@@ -46,7 +46,7 @@ def check_init(rank):
         BACKEND, timeout=timedelta(seconds=60), device_id=rank if DEVICE == "cuda" else None
     )
     backend = dist.group.WORLD._get_backend(torch.device(DEVICE))
-    assert type(backend).__name__ == f"ProcessGroup{BACKEND.upper()}"
+    assert type(backend).__name__.rstrip("2") == f"ProcessGroup{BACKEND.upper()}"
 
 
 def check_every_dtype_and_reduction_bit_for_bit(rank):

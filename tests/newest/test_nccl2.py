@@ -1,7 +1,11 @@
 """Faults in ProcessGroupNCCL2, which "nccl" means on the newest torch."""
 
+import sys
+
 import pytest
-from conftest import signals, weights
+from conftest import QUICK, signals, weights
+
+from pgsim.job.summary import summarize
 
 
 def test_faults_that_heal_change_no_weight(train, clean_weights):
@@ -36,8 +40,46 @@ def test_an_error_ends_its_rank_and_a_restart_recovers(train, clean_weights, fau
     assert (run.exit_code, weights(run)) == (0, clean_weights)
 
 
-def test_what_needs_the_legacy_class_says_so(train, python):
-    run = train("watchdog_stall rank=1 step=2")
-    assert run.exit_code == 125 and "ProcessGroupNCCL2 is out of reach" in run.errors[0]
+def test_nothing_watches_its_watchdog_so_the_job_hangs_as_it_ends(train, clean_weights):
+    run = train("watchdog_stall rank=1 step=2", env={"TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC": "5"})
+    assert (run.outcome, weights(run)) == ("hung", clean_weights), run.output
+    assert "in destroy_process_group" in run.stuck[1].stack
+    assert "no Python frame" not in summarize(run)
+
+
+def test_a_stalled_watchdog_misses_the_timeout(train):
+    run = train("watchdog_stall rank=1 step=2", "hang rank=0 step=3")
+    assert signals(run) == {0: "SIGABRT", 1: "SIGTERM"}, run.output
+    assert "Operation timed out" not in run.ranks[1].output
+
+
+def test_a_stuck_dump_does_not_keep_a_rank_alive(train):
+    run = train("dump_stall rank=all", "hang rank=1 step=2")
+    assert "trace dump did not finish" in run.output
+    assert "SIGABRT" in signals(run).values() and not list(run.folder.glob("dumps/rank_*"))
+
+
+def test_an_expected_kill_passes(train):
+    run = train("kill rank=1 step=2", expect="failed")
+    assert (run.exit_code, signals(run)[1], run.diagnosis.culprits) == (0, "SIGKILL", [1])
+
+
+def test_a_fault_that_never_fires_fails_the_run(train):
+    run = train("hang rank=1 step=99", expect="completed")
+    assert (run.outcome, run.exit_code, run.faults[0].fired) == ("completed", 125, 0)
+
+
+def test_what_needs_the_legacy_class_says_so(python):
     result = python("import pgsim; pgsim.SimulatedProcessGroup('nccl')")
     assert "need the legacy ProcessGroupNCCL, which this torch lacks" in result.stderr
+
+
+def test_on_hardware_a_hang_works_and_a_comm_error_says_that_it_cannot(cli, train_script):
+    result = cli(
+        *("run", "--", sys.executable, "-m", "pgsim", "run", "--hardware", "-n", 2),
+        *("--fault", "comm_error rank=0 step=2", "--fault", "hang rank=1 step=3"),
+        *(train_script, "--timeout", 5),
+        env=QUICK,
+    )
+    assert "Operation timed out" in result.stderr, result.stderr
+    assert "comm_error cannot act on ProcessGroupNCCL2" in result.stderr
