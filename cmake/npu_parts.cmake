@@ -25,7 +25,7 @@ set_target_properties(pgsim_stand_in PROPERTIES OUTPUT_NAME ascendcl)
 # Empty libraries under CANN's other names. A look-up in one reaches the stand-in that it needs.
 set(empty ${PROJECT_BINARY_DIR}/empty.cpp)
 file(CONFIGURE OUTPUT ${empty} CONTENT "")
-foreach(name hccl acl_op_compiler ge_runner graph acl_tdt_channel opapi)
+foreach(name hccl acl_op_compiler ge_runner graph acl_tdt_channel opapi mspti)
   add_library(cann_${name} SHARED ${empty})
   target_link_options(cann_${name} PRIVATE LINKER:--no-as-needed)
   target_link_libraries(cann_${name} PRIVATE pgsim_stand_in)

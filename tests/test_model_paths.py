@@ -117,3 +117,9 @@ def test_memory_statistics_follow_the_tensors(torch):
     assert total == 8 << 30 and total - free >= module.memory_reserved() >= block.nbytes
     del block
     assert module.memory_allocated() <= before < module.max_memory_allocated()
+
+
+def test_the_profiler_records_the_host(torch, net, batch):
+    with torch.profiler.profile() as profile:
+        net.to(DEVICE)(batch.to(DEVICE))
+    assert "aten::linear" in {event.name for event in profile.events()}

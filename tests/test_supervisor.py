@@ -195,3 +195,16 @@ def test_a_folder_is_not_a_run_just_because_of_its_file_names(run_job, tmp_path)
     with pytest.raises(pgsim.UsageError, match=r"holds 'report\.json'"):
         run_job("true")
     assert report_in(tmp_path) == [1]
+
+
+def test_a_rank_may_clear_its_environment(run_job, script):
+    job = script("""
+        import os
+        os.environ.clear()
+        import torch, torch.distributed as dist
+        os.environ.clear()
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+        dist.all_reduce(torch.ones(1, device="cuda"))
+    """)
+    run = run_job(sys.executable, job, faults=["exit rank=0 op=all_reduce code=7"])
+    assert (run.command_exit_code, run.faults[0].fired) == (7, 1), run.output

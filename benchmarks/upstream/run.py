@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
+from worker import RESTART
 
 HERE = Path(__file__).resolve().parent
 
@@ -99,7 +100,7 @@ def run_module(
     command += ["--devices", str(options.devices), "--", sys.executable, str(HERE / "worker.py")]
     command += [str(results.folder), module, "fork" if options.fork else "spawn", *patterns]
     while reason := run_worker(command, env, results, options.limit):
-        if not results.fail_unfinished(reason):
+        if not results.fail_unfinished(reason) and not reason.endswith(f"status {RESTART}"):
             (results.folder / f"{module.rpartition('.')[2]}.job.log").touch()
             results.fail_unfinished(f"{reason}, outside any test; see pgsim.txt")
             break

@@ -4,9 +4,9 @@ worker.py FOLDER MODULE spawn|fork PATTERN... A test that has a log is not run a
 worker can take over after a crash.
 """
 
-import contextlib
 import fnmatch
 import importlib
+import itertools
 import json
 import multiprocessing.forkserver
 import os
@@ -16,8 +16,11 @@ import traceback
 import unittest
 from collections.abc import Iterator
 from multiprocessing.context import ForkServerProcess, SpawnContext
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+# The exit status that asks for a new worker.
+RESTART = 75
 _LOG = "UPSTREAM_TEST_LOG"
 
 
@@ -28,26 +31,29 @@ def write_output_to(log: Path) -> None:
         os.dup2(output.fileno(), 2)
 
 
-class ForkedProcess(ForkServerProcess):
-    """Stands in for a spawned one, so it starts with its parent's environment of the moment."""
+def _pickle_with_environment(process: BaseProcess) -> tuple[object, ...]:
+    """A spawned process would start with its parent's environment of the moment."""
+    start_method = multiprocessing.get_start_method(allow_none=True)
+    return _start_in, (type(process), dict(os.environ), start_method), process.__dict__
 
-    def __reduce__(self) -> tuple[object, ...]:
-        return _start_in, (dict(os.environ), multiprocessing.get_start_method(True)), self.__dict__
 
-
-def _start_in(environment: dict[str, str], start_method: str | None) -> ForkedProcess:
+def _start_in(
+    kind: type[BaseProcess], environment: dict[str, str], start_method: str | None
+) -> BaseProcess:
     os.environ.clear()
     os.environ.update(environment)
     multiprocessing.set_start_method(start_method, force=True)
     if _LOG in environment:
         write_output_to(Path(environment[_LOG]))
-    return ForkedProcess.__new__(ForkedProcess)
+    return kind.__new__(kind)
 
 
 def fork_instead_of_spawning() -> None:
     multiprocessing.set_forkserver_preload(["torch", "torch._dynamo", "torch.distributed.fsdp"])
-    SpawnContext.Process = ForkedProcess
+    SpawnContext.Process = ForkServerProcess
+    BaseProcess.__reduce__ = _pickle_with_environment
     multiprocessing.forkserver.ensure_running()
+    multiprocessing.set_start_method(None, force=True)  # The line above settled on the default.
 
 
 def cases_in(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
@@ -55,34 +61,43 @@ def cases_in(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
         yield from cases_in(item) if isinstance(item, unittest.TestSuite) else [item]
 
 
-@contextlib.contextmanager
-def environment_restored() -> Iterator[None]:
-    before = dict(os.environ)
-    try:
-        yield
-    finally:
+class Recorder(unittest.TestResult):
+    """For the tests of one class, which may share their ranks."""
+
+    def __init__(self, logs: dict[str, Path]) -> None:
+        super().__init__()
+        self.logs = logs
+
+    def startTest(self, test: unittest.TestCase) -> None:
+        self.environment, self.started = dict(os.environ), time.monotonic()
+        write_output_to(self.logs[test.id()])
+
+    def stopTest(self, test: unittest.TestCase) -> None:
+        log, (outcome, reason) = self.logs.pop(test.id()), self.verdict()
+        if reason.startswith("Previous test failed"):
+            log.unlink()
+            os._exit(RESTART)
+        print(reason, flush=True)
+        save(log, outcome, reason, time.monotonic() - self.started)
         os.environ.clear()
-        os.environ.update(before)
+        os.environ.update(self.environment)
+        super().__init__()
 
-
-def run_case(case: unittest.TestCase) -> tuple[str, str]:
-    """The outcome, and why."""
-    result = unittest.TestResult()
-    with environment_restored():
-        unittest.TestSuite([case]).run(result)
-    if problems := result.errors + result.failures:
-        print(*(text for _, text in problems), sep="\n", flush=True)
-        return "failed", problems[0][1]
-    if result.unexpectedSuccesses:
-        return "failed", "it is expected to fail, and passed"
-    if result.skipped:
-        return "skipped", result.skipped[0][1]
-    if result.expectedFailures:
-        return "skipped", "upstream expects it to fail"
-    return "passed", ""
+    def verdict(self) -> tuple[str, str]:
+        """The outcome, and why."""
+        if problems := self.errors + self.failures:
+            return "failed", problems[0][1]
+        if self.unexpectedSuccesses:
+            return "failed", "it is expected to fail, and passed"
+        if self.skipped:
+            return "skipped", self.skipped[0][1]
+        if self.expectedFailures:
+            return "skipped", "upstream expects it to fail"
+        return "passed", ""
 
 
 def save(log: Path, outcome: str, reason: str, seconds: float = 0) -> None:
+    log.touch()
     result = {"outcome": outcome, "reason": reason, "seconds": round(seconds, 1)}
     log.with_suffix(".json").write_text(json.dumps(result))
 
@@ -97,15 +112,17 @@ def main(folder: Path, module: str, start_method: str, patterns: list[str]) -> N
         (log := folder / f"{stem}.import.log").write_text(traceback.format_exc())
         save(log, "failed", log.read_text())
         return
-    for case in cases_in(suite):
-        name = f"{type(case).__name__}.{case._testMethodName}"
-        log = folder / f"{stem}.{name.replace('/', '_')}.log"
-        if log.exists() or not any(fnmatch.fnmatchcase(name, wanted) for wanted in patterns):
-            continue
-        write_output_to(log)
-        started = time.monotonic()
-        outcome, reason = run_case(case)
-        save(log, outcome, reason, time.monotonic() - started)
+    for _, cases in itertools.groupby(cases_in(suite), type):
+        chosen, logs = unittest.TestSuite(), {}
+        for case in cases:
+            name = f"{type(case).__name__}.{case._testMethodName}"
+            log = folder / f"{stem}.{name.replace('/', '_')}.log"
+            if not log.exists() and any(fnmatch.fnmatchcase(name, wanted) for wanted in patterns):
+                chosen.addTest(case)
+                logs[case.id()] = log
+        chosen.run(recorder := Recorder(logs))
+        for log in recorder.logs.values():  # setUpClass kept them from starting.
+            save(log, *recorder.verdict())
 
 
 if __name__ == "__main__":

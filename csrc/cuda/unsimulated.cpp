@@ -20,4 +20,16 @@ int refuseNcclCall(const char* name) {
   return nccl::report({CommError::InvalidUsage, refusalText()});
 }
 
+// The profiler goes on without the device. CUPTI 13.2 itself would recurse without end, as it
+// needs the driver's private tables even to name an error.
+int refuseProfilerCall(const char*) {
+  constexpr int kCuptiErrorNotSupported = 27;
+  return kCuptiErrorNotSupported;
+}
+
 }  // namespace pgsim::cuda
+
+extern "C" int cuptiGetResultString(int, const char** text) {
+  *text = "pgsim does not simulate CUPTI";
+  return 0;
+}

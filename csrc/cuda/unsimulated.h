@@ -6,6 +6,7 @@ namespace pgsim::cuda {
 int refuseRuntimeCall(const char* name);
 int refuseDriverCall(const char* name);
 int refuseNcclCall(const char* name);
+int refuseProfilerCall(const char* name);
 }  // namespace pgsim::cuda
 
 #define PGSIM_UNSIMULATED(refusal, name) \

@@ -3,10 +3,19 @@
 #pragma once
 
 #include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
+#include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCLLazy.hpp>
 
 namespace pgsim::nccl2 {
 
 using Group = c10d::nccl2::ProcessGroupNCCL;
+
+// "nccl-lazy" hands its collectives to a group of this class.
+inline Group* groupOf(c10d::Backend& backend) {
+  if (auto* lazy = dynamic_cast<c10d::nccl2::ProcessGroupNCCLLazy*>(&backend)) {
+    return lazy->getPrimary().get();
+  }
+  return dynamic_cast<Group*>(&backend);
+}
 
 // The watchdog takes it at each tick, and whoever stops the watchdog takes it too.
 std::mutex& watchdogLock(Group& group);

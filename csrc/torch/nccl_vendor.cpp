@@ -53,7 +53,7 @@ class DumpWriter final : public c10d::DebugInfoWriter {
 const c10::DeviceType kDeviceType = c10::kCUDA;
 const c10::BackendComponent kBackendBit = c10::BackendComponent::CUDABit;
 
-// By name, as not every torch has ProcessGroupNCCL2.
+// By name too, for a ProcessGroupNCCL2 whose members are unknown.
 bool ownsBackend(c10d::Backend& backend) {
   return watchdogLock(backend) != nullptr ||
          std::string_view(typeid(backend).name()).starts_with("N4c10d5nccl2");
@@ -66,7 +66,7 @@ std::mutex* watchdogLock([[maybe_unused]] c10d::Backend& backend) {
   }
 #endif
 #if PGSIM_HAS_NCCL2
-  if (auto* group = dynamic_cast<nccl2::Group*>(&backend)) {
+  if (auto* group = nccl2::groupOf(backend)) {
     return &nccl2::watchdogLock(*group);
   }
 #endif
@@ -80,7 +80,7 @@ bool watchdogRuns([[maybe_unused]] c10d::Backend& backend) {
   }
 #endif
 #if PGSIM_HAS_NCCL2
-  if (auto* group = dynamic_cast<nccl2::Group*>(&backend)) {
+  if (auto* group = nccl2::groupOf(backend)) {
     return nccl2::watchdogRuns(*group);
   }
 #endif
@@ -97,6 +97,11 @@ uint64_t nextSequenceNumber([[maybe_unused]] std::string_view op, c10d::Backend&
     return op == "send" || op == "recv"
                ? group->*GroupInternals::kTransferSequence + !(batch & kBatchHasTransfer)
                : group->getSequenceNumberForGroup() + !(batch & kBatchHasCollective);
+  }
+#endif
+#if PGSIM_HAS_NCCL2
+  if (auto* group = nccl2::groupOf(backend)) {
+    return group->getSequenceNumberForGroup() + 1;
   }
 #endif
   return backend.getSequenceNumberForGroup() + 1;

@@ -16,13 +16,19 @@ from types import ModuleType
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
 MAX_EVENT_LOG_BYTES = 64 << 20
+# The program may clear its environment.
+_SETTINGS = {name: value for name, value in os.environ.items() if name.startswith("PGSIM_")}
+
+
+def job_folder() -> str:
+    return os.environ.get("PGSIM_JOB") or _SETTINGS["PGSIM_JOB"]
 
 
 def log_event(**fields: object) -> None:
     import json
 
     stamped = {**fields, "pid": os.getpid(), "time": time.monotonic_ns()}
-    with open(os.path.join(os.environ["PGSIM_JOB"], "events.jsonl"), "ab", buffering=0) as events:
+    with open(os.path.join(job_folder(), "events.jsonl"), "ab", buffering=0) as events:
         if events.tell() < MAX_EVENT_LOG_BYTES:
             events.write(json.dumps(stamped).encode() + b"\n")
 
@@ -75,6 +81,7 @@ class _TorchFinder:
 
         def import_torch_simulated(module: ModuleType) -> None:
             sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+            os.environ.update({**_SETTINGS, **os.environ})
             with _failing_the_run():
                 _import_supervisors_pgsim()
                 from pgsim.rank.job import JobMember

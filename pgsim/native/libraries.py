@@ -3,7 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-_CANN = ("ascendcl", "hccl", "acl_op_compiler", "ge_runner", "graph", "acl_tdt_channel", "opapi")
+_CANN = (
+    "ascendcl",
+    "hccl",
+    "acl_op_compiler",
+    "ge_runner",
+    "graph",
+    "acl_tdt_channel",
+    "opapi",
+    "mspti",
+)
 _STAND_INS = {
     "cuda": ["libcuda.so.1", "libnvidia-ml.so.1"],
     "npu": [f"lib{name}.so" for name in _CANN],

@@ -11,7 +11,7 @@ from pgsim.native.installation import Torch
 from pgsim.native.libraries import Libraries
 
 # cuFile, like cuBLAS, is a library of its own on top of these.
-_VENDOR_CALL = re.compile(r"(__cuda|cuda|cu(?!File)|nccl|nvml|Hccl|rt)[A-Z]|acl|Msprof")
+_VENDOR_CALL = re.compile(r"(__cuda|cuda|cu(?!File)|cupti|nccl|nvml|Hccl|rt)[A-Z]|acl|Msprof")
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import signal
 import sys
 from pathlib import Path
 
+from pgsim._boot.sitecustomize import job_folder
 from pgsim.native.extension import Extension
 
 _HEARTBEAT_LIMITS = ("TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC", "TORCH_HCCL_HEARTBEAT_TIMEOUT_SEC")
@@ -15,7 +16,7 @@ STACKS_SIGNAL = signal.SIGRTMAX - 4
 
 
 def follow_job() -> None:
-    stacks = os.open(Path(os.environ["PGSIM_JOB"], "stacks"), os.O_WRONLY | os.O_APPEND)
+    stacks = os.open(Path(job_folder(), "stacks"), os.O_WRONLY | os.O_APPEND)
     faulthandler.register(STACKS_SIGNAL, stacks, all_threads=True)
     # torchrun's agent sleeps for 100 ms at a time, and only looks at its ranks in between.
     if _is_launcher():

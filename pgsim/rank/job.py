@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from pgsim._boot.sitecustomize import log_event
+from pgsim._boot.sitecustomize import job_folder, log_event
 from pgsim.errors import PgsimError
 from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
@@ -21,7 +21,7 @@ class JobMember:
     current: "JobMember | None" = None
 
     def __init__(self) -> None:
-        self._job = json.loads(Path(os.environ["PGSIM_JOB"], "job.json").read_text())
+        self._job = json.loads(Path(job_folder(), "job.json").read_text())
         torch = find_torch(self._job["device"])
         if torch.identity != self._job["built_for"]:
             version, *_, python = self._job["built_for"]

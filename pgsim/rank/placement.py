@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from pgsim._boot.sitecustomize import log_event
+from pgsim._boot.sitecustomize import job_folder, log_event
 from pgsim.native.extension import Extension, Fields
 
 
@@ -17,7 +17,7 @@ def host_of(rank: int, world_size: int, hosts: int) -> int:
 def _events() -> list[dict[str, Any]]:
     from pgsim.job.state import read_events
 
-    return read_events(Path(os.environ["PGSIM_JOB"], "events.jsonl"))
+    return read_events(Path(job_folder(), "events.jsonl"))
 
 
 class Placement:
@@ -86,7 +86,7 @@ def bring_hosts_down(extension: Extension, fault: Fields) -> None:
             process = psutil.Process(pid)
             # The id may have passed to a stranger. Only the job's keeper has no parent in it.
             lineage = [process, psutil.Process(process.ppid())]
-            if all(p.environ().get("PGSIM_JOB") == os.environ["PGSIM_JOB"] for p in lineage):
+            if all(p.environ().get("PGSIM_JOB") == job_folder() for p in lineage):
                 doomed += [process, *process.children(recursive=True)]
     for process in sorted(doomed, key=lambda process: process.pid == os.getpid()):
         with contextlib.suppress(psutil.Error):

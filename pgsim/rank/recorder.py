@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch.distributed import distributed_c10d
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from pgsim._boot.sitecustomize import log_event
+from pgsim._boot.sitecustomize import job_folder, log_event
 from pgsim.rank import witness
 from pgsim.rank.phases import identity_given_to_init
 from pgsim.rank.simulation import Simulation
@@ -102,7 +102,7 @@ class Recorder:
         slot = earlier if earlier < _TRACES_KEPT else _TRACES_KEPT + earlier % _TRACES_KEPT
         name = f"calls-{rank}-{slot}"
         log_event(event="trace", file=name)
-        self._extension.open_trace(os.path.join(os.environ["PGSIM_JOB"], name))
+        self._extension.open_trace(os.path.join(job_folder(), name))
         self._is_open = True
 
     @contextlib.contextmanager

@@ -10,7 +10,7 @@ import sys
 from types import TracebackType
 from typing import Any
 
-from pgsim._boot.sitecustomize import log_event
+from pgsim._boot.sitecustomize import job_folder, log_event
 
 _MAX_TEXT = 20_000
 _MAX_EXCEPTIONS = 100
@@ -33,7 +33,7 @@ def watch_this_process() -> None:
     log_event(event="lineage", group=os.getpgrp(), ancestors=_ancestors())
     # A launch script may have dropped the preloaded library.
     with contextlib.suppress(AttributeError):
-        path = os.path.join(os.environ["PGSIM_JOB"], f"output-{os.getpid()}")
+        path = os.path.join(job_folder(), f"output-{os.getpid()}")
         ctypes.CDLL(None).pgsim_copy_output(os.fsencode(path))
     previous = sys.excepthook
 

@@ -83,3 +83,19 @@ def test_on_hardware_a_hang_works_and_a_comm_error_says_that_it_cannot(cli, trai
     )
     assert "Operation timed out" in result.stderr, result.stderr
     assert "comm_error cannot act on ProcessGroupNCCL2" in result.stderr
+
+
+def test_a_fault_fires_in_its_lazy_variant(run_job, script):
+    job = script("""
+        import os, torch, torch.distributed as dist
+        torch.cuda.set_device(rank := int(os.environ["RANK"]))
+        dist.init_process_group("nccl-lazy")
+        x = torch.ones(1, device="cuda")
+        (dist.recv if rank else dist.send)(x, 1 - rank)
+        for _ in range(3):
+            dist.all_reduce(x)
+            print(x.item())
+    """)
+    run = run_job(job, world_size=2, faults=["hang rank=1 op=all_reduce nth=3"])
+    assert "4.0" in run.output and "Operation timed out" in run.output, run.output
+    assert (run.diagnosis.cause, run.diagnosis.culprits) == ("silent_device", [1])
