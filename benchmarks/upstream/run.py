@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import yaml
-from worker import RESTART
+from worker import RESTART, save
 
 HERE = Path(__file__).resolve().parent
 
@@ -63,12 +63,13 @@ class Results:
                 print(line.rstrip(), flush=True)
         return len(self.seen) > count
 
+    def unfinished(self) -> list[Path]:
+        return [log for log in self.folder.glob("*.log") if not log.with_suffix(".json").exists()]
+
     def fail_unfinished(self, reason: str) -> bool:
-        logs = self.folder.glob("*.log")
-        missing = [file for log in logs if not (file := log.with_suffix(".json")).exists()]
-        for file in missing:
-            file.write_text(json.dumps({"outcome": "failed", "reason": reason}))
-        return bool(missing)
+        for log in (logs := self.unfinished()):
+            save(log, "failed", reason)
+        return bool(logs)
 
 
 def run_worker(command: list[str], env: dict[str, str], results: Results, limit: float) -> str:
@@ -100,9 +101,12 @@ def run_module(
     command += ["--devices", str(options.devices), "--", sys.executable, str(HERE / "worker.py")]
     command += [str(results.folder), module, "fork" if options.fork else "spawn", *patterns]
     while reason := run_worker(command, env, results, options.limit):
-        if not results.fail_unfinished(reason) and not reason.endswith(f"status {RESTART}"):
-            (results.folder / f"{module.rpartition('.')[2]}.job.log").touch()
-            results.fail_unfinished(f"{reason}, outside any test; see pgsim.txt")
+        if reason.endswith(f"status {RESTART}"):
+            for log in results.unfinished():
+                log.unlink()
+        elif not results.fail_unfinished(reason):
+            log = results.folder / f"{module.rpartition('.')[2]}.job.log"
+            save(log, "failed", f"{reason}, outside any test; see pgsim.txt")
             break
     results.show_new()
 

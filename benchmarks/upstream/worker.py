@@ -75,7 +75,6 @@ class Recorder(unittest.TestResult):
     def stopTest(self, test: unittest.TestCase) -> None:
         log, (outcome, reason) = self.logs.pop(test.id()), self.verdict()
         if reason.startswith("Previous test failed"):
-            log.unlink()
             os._exit(RESTART)
         print(reason, flush=True)
         save(log, outcome, reason, time.monotonic() - self.started)

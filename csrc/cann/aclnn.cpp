@@ -82,6 +82,9 @@ int aclDestroyTensor(const aclTensor* tensor) { return destroy(tensor); }
 int aclDestroyIntArray(const aclIntArray* array) { return destroy(array); }
 int aclDestroyScalar(const aclScalar* scalar) { return destroy(scalar); }
 
+// torch_npu frees what a refused operator never got, on a thread where an error would abort.
+aclError aclDestroyDataBuffer(const aclDataBuffer*) { return ACL_SUCCESS; }
+
 // The padding is never read, so its value does not matter.
 int aclnnConstantPadNdGetWorkspaceSize(aclTensor* input, aclIntArray* padding, aclScalar*,
                                        aclTensor* output, uint64_t* workspace,

@@ -74,6 +74,23 @@ Stack copy(const HostKernel& kernel, Stack arguments) {
 // ProcessGroupHCCL widens bool and uint8 with it.
 at::Tensor castType(const at::Tensor& tensor, at::ScalarType type) { return tensor.to(type); }
 
+// Host kernels know only the base formats, so a cast to any other leaves the layout alone.
+template <bool kInPlace>
+void castFormat(const c10::OperatorHandle&, Stack* stack) {
+  static const auto relabel =
+      c10::Dispatcher::singleton().findSchemaOrThrow("npu::_npu_format_cast", "");
+  stack->resize(stack->size() - 2);  // The types by which an internal format packs values.
+  const int64_t format = stack->back().toInt();
+  if (format == ACL_FORMAT_NCHW || format == ACL_FORMAT_NHWC || format == ACL_FORMAT_ND ||
+      format == ACL_FORMAT_NCDHW) {
+    return relabel.callBoxed(stack);
+  }
+  stack->pop_back();
+  if (!kInPlace) {
+    stack->back() = stack->back().toTensor().clone();
+  }
+}
+
 std::optional<Key> portableKernelOf(const c10::OperatorHandle& op) {
   for (const Key key : {Key::CompositeExplicitAutogradNonFunctional, Key::CompositeExplicitAutograd,
                         Key::CompositeImplicitAutograd}) {
@@ -129,10 +146,17 @@ void redirectOnce() {
   const IgnoreWarnings quiet;  // torch warns when a kernel is replaced.
   installBoundedHostAllocator();
   for (const c10::OperatorHandle& op : allOperators()) {
-    if (op.operator_name().name.starts_with("aten::")) {
+    const std::string name = c10::toString(op.operator_name());
+    if (name.starts_with("aten::")) {
       redirectOperator(op);
     } else if (isOneOf(op, {"npu::_npu_dtype_cast"})) {
       replaceKernel(op, Key::PrivateUse1, torch::CppFunction(TORCH_FN(castType)));
+    } else if (name == "npu::npu_format_cast") {
+      replaceKernel(op, Key::PrivateUse1,
+                    torch::CppFunction::makeFromBoxedFunction<castFormat<false>>());
+    } else if (name == "npu::npu_format_cast_.acl_format") {
+      replaceKernel(op, Key::PrivateUse1,
+                    torch::CppFunction::makeFromBoxedFunction<castFormat<true>>());
     }
   }
 }

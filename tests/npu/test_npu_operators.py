@@ -47,3 +47,15 @@ def test_the_host_runs_ahead_of_a_hung_collective_until_it_copies(torch):
     group.abort()
     copy.join()
     assert x.tolist() == [21, 21]
+
+
+@pytest.mark.parametrize(("wanted", "given"), [(0, 0), (29, 2)], ids=["NCHW", "FRACTAL_NZ"])
+def test_a_format_cast_keeps_values_and_gradients(torch, wanted, given):
+    import torch_npu
+
+    leaf = torch.arange(4.0).npu().requires_grad_()
+    cast = torch_npu.npu_format_cast((leaf * 2).view(1, 1, 2, 2), wanted)
+    cast.sum().backward()
+    assert (cast.flatten().tolist(), leaf.grad.tolist()) == ([0, 2, 4, 6], [2] * 4)
+    in_place = torch_npu.npu_format_cast_(leaf.detach(), wanted)
+    assert (in_place.tolist(), torch_npu.get_npu_format(in_place)) == ([0, 1, 2, 3], given)
