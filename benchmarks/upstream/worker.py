@@ -22,6 +22,7 @@ from pathlib import Path
 # The exit status that asks for a new worker.
 RESTART = 75
 _LOG = "UPSTREAM_TEST_LOG"
+_SLOW_IMPORTS = ["torch", "torch._dynamo", "torch.distributed.fsdp", "torch_npu.testing.testcase"]
 
 
 def write_output_to(log: Path) -> None:
@@ -49,7 +50,7 @@ def _start_in(
 
 
 def fork_instead_of_spawning() -> None:
-    multiprocessing.set_forkserver_preload(["torch", "torch._dynamo", "torch.distributed.fsdp"])
+    multiprocessing.set_forkserver_preload(_SLOW_IMPORTS)
     SpawnContext.Process = ForkServerProcess
     BaseProcess.__reduce__ = _pickle_with_environment
     multiprocessing.forkserver.ensure_running()
