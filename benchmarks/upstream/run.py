@@ -29,7 +29,7 @@ class Suite:
     files: list[str] = field(default_factory=list)
     modules: list[str] = field(default_factory=list)
     path: list[str] = field(default_factory=list)
-    env: dict[str, str] = field(default_factory=dict)
+    env: dict[str, dict[str, str]] = field(default_factory=dict)
     tier_a: list[str] = field(default_factory=list)
 
 
@@ -96,7 +96,7 @@ def run_module(
     patterns = suite.tier_a if options.tier_a else [f"*{word}*" for word in options.k or [""]]
     folders = [root, *(options.checkout / folder for folder in suite.path)]
     path = os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
-    env = {"OMP_NUM_THREADS": "1", **suite.env, **os.environ, "PYTHONPATH": path}
+    env = {"OMP_NUM_THREADS": "1", **suite.env.get(module, {}), **os.environ, "PYTHONPATH": path}
     command = [sys.executable, "-m", "pgsim", "run", "--device", suite.device]
     command += ["--devices", str(options.devices), "--", sys.executable, str(HERE / "worker.py")]
     command += [str(results.folder), module, "fork" if options.fork else "spawn", *patterns]

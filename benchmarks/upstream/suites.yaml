@@ -1,5 +1,5 @@
 # files: globs in the checkout, or modules that are installed. path: folders to import from.
-# tier_a: the tests about faults, as patterns for Class.test.
+# env: what a module needs. tier_a: the tests about faults, as patterns for Class.test.
 c10d-nccl:
   source: github.com/pytorch/pytorch
   device: cuda
@@ -46,12 +46,15 @@ c10d-nccl2:
 distributed:
   device: cuda
   modules: [wheel_tests]
-  env: {BACKEND: nccl, WORLD_SIZE: "2"}
+  env:
+    wheel_tests: {BACKEND: nccl, WORLD_SIZE: "2"}
 
 torch-npu:
   source: github.com/Ascend/pytorch
   device: npu
   files: [test/distributed/test_*.py, test/npu/test_recovery.py]
+  env:
+    test_distributed: {BACKEND: hccl, WORLD_SIZE: "2", TEMP_DIR: .}
   tier_a:
     - "*.test_timeout_dumps*"
     - "*.test_hccl_errors_dump"

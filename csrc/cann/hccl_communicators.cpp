@@ -1,5 +1,7 @@
 // Making, querying, resuming and ending communicators, and HCCL's clocks and error reports.
+#include <algorithm>
 #include <cstring>
+#include <future>
 #include <utility>
 
 #include "cann/hccl_common.h"
@@ -143,6 +145,29 @@ HcclResult HcclCommInitRootInfoConfig(uint32_t size, const HcclRootInfo* root, u
 HcclResult HcclCommInitRootInfo(uint32_t size, const HcclRootInfo* root, uint32_t rank,
                                 HcclComm* handle) {
   return HcclCommInitRootInfoConfig(size, root, rank, nullptr, handle);
+}
+
+// For DataParallel. Each member waits for the others as it joins, so each needs a thread.
+HcclResult HcclCommInitAll(uint32_t size, int32_t* ordinals, HcclComm* handles) {
+  if (!std::all_of(ordinals, ordinals + size, deviceAt)) {
+    return report({CommError::InvalidArgument, "there is no such device"});
+  }
+  HcclRootInfo root;
+  HcclResult result = HcclGetRootInfo(&root);
+  std::vector<std::future<HcclResult>> joins;
+  for (uint32_t rank = 0; rank < size && result == HCCL_SUCCESS; ++rank) {
+    joins.push_back(std::async(std::launch::async, [&, rank] {
+      currentOrdinal() = ordinals[rank];
+      return HcclCommInitRootInfo(size, &root, rank, &handles[rank]);
+    }));
+  }
+  for (auto& join : joins) {
+    result = std::max(result, join.get());
+  }
+  for (uint32_t rank = 0; rank < size && result == HCCL_SUCCESS; ++rank) {
+    commOf(handles[rank]).hasLinks = true;  // One thread may then call for them all.
+  }
+  return result;
 }
 
 // It is also torch_npu's only way to abort one.

@@ -71,6 +71,15 @@ Stack copy(const HostKernel& kernel, Stack arguments) {
   return kernel.call(std::move(arguments), to.device());
 }
 
+// CANN divides integers in place, and ProcessGroupHCCL averages them so.
+Stack divideInPlace(const HostKernel& kernel, Stack arguments) {
+  const at::Tensor self = arguments[0].toTensor();
+  if (!at::isIntegralType(self.scalar_type(), /*includeBool=*/false)) {
+    return unchanged(kernel, std::move(arguments));
+  }
+  return {self.copy_(self.div(arguments[1].toTensor(), "trunc"))};
+}
+
 // ProcessGroupHCCL widens bool and uint8 with it.
 at::Tensor castType(const at::Tensor& tensor, at::ScalarType type) { return tensor.to(type); }
 
@@ -121,6 +130,8 @@ void redirectOperator(const c10::OperatorHandle& op) {
   const std::optional<Key> portable = portableKernelOf(op);
   if (name == "aten::copy_") {
     redirect(kNpu, op, copy);
+  } else if (name == "aten::div_.Tensor") {
+    redirect(kNpu, op, onSafeData<divideInPlace>);
   } else if (sharedAdapterFor(name) != nullptr) {
     redirect(kNpu, op, onSafeData<shared>);
   } else if (name == "aten::convolution_backward") {

@@ -59,3 +59,13 @@ def test_a_format_cast_keeps_values_and_gradients(torch, wanted, given):
     assert (cast.flatten().tolist(), leaf.grad.tolist()) == ([0, 2, 4, 6], [2] * 4)
     in_place = torch_npu.npu_format_cast_(leaf.detach(), wanted)
     assert (in_place.tolist(), torch_npu.get_npu_format(in_place)) == ([0, 1, 2, 3], given)
+
+
+def test_integers_are_divided_in_place_as_an_average_needs(torch):
+    assert torch.tensor([7, -7, 8]).npu().div_(2).tolist() == [3, -3, 4]
+
+
+def test_data_parallel_reaches_a_second_device(torch):
+    net, batch = torch.nn.Linear(2, 1).to("npu:0"), torch.ones(4, 2, device="npu:0")
+    torch.nn.DataParallel(net, device_ids=[0, 1])(batch).sum().backward()
+    assert net.weight.grad.tolist() == [[4, 4]]
