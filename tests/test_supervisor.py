@@ -208,3 +208,21 @@ def test_a_rank_may_clear_its_environment(run_job, script):
     """)
     run = run_job(sys.executable, job, faults=["exit rank=0 op=all_reduce code=7"])
     assert (run.command_exit_code, run.faults[0].fired) == (7, 1), run.output
+
+
+def test_ranks_that_are_threads_share_one_trace(run_job, script):
+    job = script("""
+        import concurrent.futures, threading, torch, torch.distributed as dist
+        from torch.testing._internal.distributed.multi_threaded_pg import _install_threaded_pg
+
+        def rank(number):
+            together.wait()
+            dist.init_process_group("threaded", store=store, rank=number, world_size=4)
+
+        _install_threaded_pg()
+        torch._C._distributed_c10d._set_thread_isolation_mode(True)
+        store, together = dist.HashStore(), threading.Barrier(4)
+        list(concurrent.futures.ThreadPoolExecutor(4).map(rank, range(4)))
+    """)
+    run = run_job(sys.executable, job)
+    assert (run.exit_code, len(list(run.folder.glob("job/calls-*")))) == (0, 1), run.output

@@ -40,6 +40,7 @@ class Recorder:
 
     def _forget(self) -> None:
         self._is_open = False
+        self._opening = threading.Lock()  # Ranks may be threads of one process.
         self._classes: set[str] = set()
         self._world: int | None = None
         self._groups: dict[tuple[str, int], int] = {}
@@ -111,8 +112,9 @@ class Recorder:
             yield
             return
         rank, size = identity
-        if not self._is_open:
-            self._open(rank)
+        with self._opening:
+            if not self._is_open:
+                self._open(rank)
         log_event(event="joining", rank=rank, world_size=size)
         self._groups.clear()
         self._extension.restart_steps()
