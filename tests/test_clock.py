@@ -20,11 +20,15 @@ libc.time.restype = ctypes.c_long
 
 def receive(seconds):
     near, far = socket.socketpair()
-    near.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", seconds, 0))
-    try:
-        near.recv(1)
-    except BlockingIOError:
-        pass
+    (server := socket.socket(socket.AF_UNIX)).bind("")
+    server.listen()
+    for end in (near, server):
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", seconds // 4, 0))
+    for call in (near.recv, near.recvfrom, near.recvmsg, lambda _: server.accept()):
+        try:
+            call(1)
+        except BlockingIOError:
+            pass
 
 def timer_file(seconds):
     file = libc.timerfd_create(time.CLOCK_MONOTONIC, 0)

@@ -29,6 +29,22 @@ int waitMilliseconds(int limit, Call call) {
   });
 }
 
+// Waits out the socket's receive limit on the shared clock. If it passes, sets errno and is false.
+bool waitWithinLimit(int socket, int flags) {
+  timeval limit{};
+  socklen_t limitSize = sizeof limit;
+  if (!someSocketHasALimit || !clockIsShared() || (flags & (MSG_DONTWAIT | MSG_ERRQUEUE)) != 0 ||
+      getsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, &limitSize) != 0 ||
+      (limit.tv_sec == 0 && limit.tv_usec == 0) || (fcntl(socket, F_GETFL) & O_NONBLOCK) != 0) {
+    return true;
+  }
+  pollfd descriptor{socket, POLLIN, 0};
+  const timespec time{limit.tv_sec, limit.tv_usec * 1000};
+  const int ready = ppoll(&descriptor, 1, &time, nullptr);
+  errno = ready == 0 ? EAGAIN : errno;
+  return ready > 0;
+}
+
 }  // namespace
 
 extern "C" {
@@ -89,19 +105,28 @@ int setsockopt(int socket, int level, int name, const void* value, socklen_t siz
 
 // A TCPStore's client times out through its socket's limit.
 ssize_t recv(int socket, void* data, size_t size, int flags) {
-  timeval limit{};
-  socklen_t limitSize = sizeof limit;
-  if (someSocketHasALimit && clockIsShared() && size != 0 && (flags & MSG_DONTWAIT) == 0 &&
-      getsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, &limitSize) == 0 &&
-      (limit.tv_sec != 0 || limit.tv_usec != 0) && (fcntl(socket, F_GETFL) & O_NONBLOCK) == 0) {
-    pollfd descriptor{socket, POLLIN, 0};
-    const timespec time{limit.tv_sec, limit.tv_usec * 1000};
-    if (const int ready = ppoll(&descriptor, 1, &time, nullptr); ready <= 0) {
-      errno = ready == 0 ? EAGAIN : errno;
-      return -1;
-    }
-  }
-  return PGSIM_NEXT(recv)(socket, data, size, flags);
+  return size == 0 || waitWithinLimit(socket, flags) ? PGSIM_NEXT(recv)(socket, data, size, flags)
+                                                     : -1;
+}
+
+ssize_t recvfrom(int socket, void* data, size_t size, int flags, sockaddr* peer,
+                 socklen_t* peerSize) {
+  return size == 0 || waitWithinLimit(socket, flags)
+             ? PGSIM_NEXT(recvfrom)(socket, data, size, flags, peer, peerSize)
+             : -1;
+}
+
+ssize_t recvmsg(int socket, msghdr* message, int flags) {
+  return waitWithinLimit(socket, flags) ? PGSIM_NEXT(recvmsg)(socket, message, flags) : -1;
+}
+
+// So does the server of torch_npu's ParallelStore, to see that it should stop.
+int accept(int socket, sockaddr* peer, socklen_t* peerSize) {
+  return waitWithinLimit(socket, 0) ? PGSIM_NEXT(accept)(socket, peer, peerSize) : -1;
+}
+
+int accept4(int socket, sockaddr* peer, socklen_t* peerSize, int flags) {
+  return waitWithinLimit(socket, 0) ? PGSIM_NEXT(accept4)(socket, peer, peerSize, flags) : -1;
 }
 
 // What a program built with _FORTIFY_SOURCE calls instead.
