@@ -72,12 +72,27 @@ class Results:
         return bool(logs)
 
 
+def without_killing_by_name(env: dict[str, str], folder: Path) -> dict[str, str]:
+    """A test of torch_npu's tidies up with pkill, which would end the user's other jobs too."""
+    folder.mkdir()
+    for name in ("pkill", "killall"):
+        (folder / name).write_text("#!/bin/sh\nexit 1\n")  # The status for "nothing matched".
+        (folder / name).chmod(0o700)
+    return {**env, "PATH": os.pathsep.join([str(folder), *os.get_exec_path(env)])}
+
+
 def run_worker(command: list[str], env: dict[str, str], results: Results, limit: float) -> str:
     """Returns why it ended early, if it did."""
     with (
         tempfile.TemporaryDirectory() as scratch,
         (results.folder / "pgsim.txt").open("a") as log,
-        subprocess.Popen(command, cwd=scratch, env=env, stdout=log, stderr=log) as job,
+        subprocess.Popen(
+            command,
+            cwd=scratch,
+            env=without_killing_by_name(env, Path(scratch, "bin")),
+            stdout=log,
+            stderr=log,
+        ) as job,
     ):
         deadline = time.monotonic() + limit
         while job.poll() is None:
