@@ -13,6 +13,19 @@ struct EventHandle : Event {
 
 EventHandle& eventOf(aclrtEvent handle) { return *static_cast<EventHandle*>(handle); }
 
+// torch_npu destroys an event from its own device's task queue, while another device's may still
+// hold a wait for it. So the last events live on, as many as such a queue holds.
+void retire(EventHandle& event) {
+  constexpr size_t kKept = 4096;
+  static std::mutex mutex;
+  static auto& retired = *new std::deque<std::unique_ptr<EventHandle>>;  // Also used at exit.
+  const std::lock_guard lock(mutex);
+  retired.emplace_back(&event);
+  if (retired.size() > kKept) {
+    retired.pop_front();
+  }
+}
+
 }  // namespace
 
 extern "C" {
@@ -76,7 +89,7 @@ aclError aclrtCreateEventExWithFlag(aclrtEvent* event, uint32_t flags) {
 }
 
 aclError aclrtDestroyEvent(aclrtEvent event) {
-  delete &eventOf(event);
+  retire(eventOf(event));
   return ACL_SUCCESS;
 }
 

@@ -1,3 +1,4 @@
+#include <c10/core/DeviceGuard.h>
 #include <dlfcn.h>
 #include <torch_npu/csrc/framework/OpCommand.h>
 
@@ -93,6 +94,7 @@ void launchHostFunction(c10::Device device, void (*function)(void*), void* argum
   using Launch = aclError (*)(aclrtStream, void (*)(void*), void*);
   static const auto launch = reinterpret_cast<Launch>(dlsym(RTLD_DEFAULT, "aclrtLaunchHostFunc"));
   TORCH_CHECK(launch != nullptr, "pgsim needs a CANN that has aclrtLaunchHostFunc");
+  const c10::DeviceGuard guard(device);  // stream() empties only the current device's task queue.
   const aclError error =
       launch(c10_npu::getCurrentNPUStream(device.index()).stream(), function, argument);
   TORCH_CHECK(error == ACL_SUCCESS, "aclrtLaunchHostFunc failed with ", error);

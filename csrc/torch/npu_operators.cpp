@@ -1,6 +1,7 @@
 // Which of torch_npu's kernels are replaced, and what those kernels did besides their arithmetic.
 #include "torch/npu_operators.h"
 
+#include <c10/core/DeviceGuard.h>
 #include <torch_npu/csrc/core/npu/NPUCachingAllocator.h>
 #include <torch_npu/csrc/core/npu/NPURecovery.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
@@ -17,8 +18,12 @@ using Key = c10::DispatchKey;
 void waitForNpuStream(c10::DeviceIndex index) { c10_npu::getCurrentNPUStream(index).synchronize(); }
 
 DeviceBackend::Current currentNpuStream(c10::DeviceIndex index) {
-  // Asking for the handle empties torch_npu's task queue, so what it holds goes to the stream
-  // first.
+  // Asking for the handle empties the task queue of the current device, so what torch_npu holds
+  // there goes to the stream first.
+  c10::OptionalDeviceGuard guard;
+  if (index != c10_npu::current_device()) {
+    guard.reset_device({c10::kPrivateUse1, index});
+  }
   const auto [device, stream] = cann::resolve(c10_npu::getCurrentNPUStream(index).stream());
   if (device.health().failed()) {
     waitForNpuStream(index);  // torch_npu words the error.

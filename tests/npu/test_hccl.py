@@ -1,6 +1,7 @@
 """HCCL's own failures and clocks, and torch_npu's records. test_incidents.py has more."""
 
 import re
+import sys
 
 import pytest
 from conftest import weights
@@ -53,3 +54,37 @@ def test_nslb_records_the_first_collectives_and_then_the_end(run_job, script, tm
         **{f"127.0.0.1_group_name_0_{rank}.log": f"allreduce 40 {rank}\n" * 10 for rank in (0, 1)},
         **{f"end_127.0.0.1_{rank.pid}.log": "" for rank in run.ranks},
     }
+
+
+def test_a_kernel_follows_a_collective_on_a_device_that_is_not_current(run_job, script):
+    source = """
+for _ in range(200):
+    y = torch.ones(4, device=f"npu:{rank + 2}")
+    dist.all_reduce(y)
+    assert (y + 1).tolist() == [3] * 4
+"""
+    run = run_job(script(START + source), world_size=2, env={"TASK_QUEUE_ENABLE": "1"}, devices=4)
+    assert run.exit_code == 0, run.output
+
+
+def test_an_event_outlives_a_wait_that_another_device_has_queued(run_job, script):
+    source = """
+        import torch, torch_npu
+        tensors = [torch.ones(1, device=f"npu:{index}") for index in (0, 1)]
+        first, second = (torch.npu.current_stream(tensor.device) for tensor in tensors)
+        for _ in range(20):
+            events = [torch.Event("npu") for _ in range(200)]
+            for event in events:
+                event.record(first)
+            first.synchronize()
+            while events:
+                events.pop().wait(second)
+            second.synchronize()
+    """
+    # glibc then overwrites what is freed.
+    env = {
+        "TASK_QUEUE_ENABLE": "1",
+        "GLIBC_TUNABLES": "glibc.malloc.perturb=1:glibc.malloc.tcache_count=0",
+    }
+    run = run_job(sys.executable, script(source), env=env, devices=2)
+    assert run.exit_code == 0, run.output
