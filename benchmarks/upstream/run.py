@@ -72,13 +72,15 @@ class Results:
         return bool(logs)
 
 
-def without_killing_by_name(env: dict[str, str], folder: Path) -> dict[str, str]:
-    """A test of torch_npu's tidies up with pkill, which would end the user's other jobs too."""
-    folder.mkdir()
+def prepare_scratch(scratch: Path, env: dict[str, str]) -> dict[str, str]:
+    """Fills the folder that tests run in, and returns their environment."""
+    (scratch / "barrier").mkdir()  # torch_npu's test_distributed.py expects it in TEMP_DIR.
+    # Another of its tests tidies up with pkill, which would end the user's other jobs too.
+    (tools := scratch / "bin").mkdir()
     for name in ("pkill", "killall"):
-        (folder / name).write_text("#!/bin/sh\nexit 1\n")  # The status for "nothing matched".
-        (folder / name).chmod(0o700)
-    return {**env, "PATH": os.pathsep.join([str(folder), *os.get_exec_path(env)])}
+        (tools / name).write_text("#!/bin/sh\nexit 1\n")  # The status for "nothing matched".
+        (tools / name).chmod(0o700)
+    return {**env, "PATH": os.pathsep.join([str(tools), *os.get_exec_path(env)])}
 
 
 def run_worker(command: list[str], env: dict[str, str], results: Results, limit: float) -> str:
@@ -89,7 +91,7 @@ def run_worker(command: list[str], env: dict[str, str], results: Results, limit:
         subprocess.Popen(
             command,
             cwd=scratch,
-            env=without_killing_by_name(env, Path(scratch, "bin")),
+            env=prepare_scratch(Path(scratch), env),
             stdout=log,
             stderr=log,
         ) as job,
