@@ -73,7 +73,7 @@ def judge(op: Any, device: str, mode: str) -> str:
             actual = evaluate(op, sample, device, mode == "queued")
         except Exception as error:
             print(f"reason {op.full_name}: {str(error).splitlines()[0][:200]}")
-            return "raised"
+            return "fatal" if "Inner error" in str(error) else "raised"
         try:
             if is_repeatable:
                 torch.testing.assert_close(actual, expected, rtol=1e-3, atol=1e-4, equal_nan=True)
@@ -101,7 +101,9 @@ def work(_: int, progress: str, names: list[str]) -> None:
         started = log.read().count("crashed")
         for op, mode in list(itertools.product(ops, SAMPLES))[started:]:
             print(op.full_name, mode, "crashed", file=log)
-            print(op.full_name, mode, judge(op, device, mode), file=log)
+            print(op.full_name, mode, verdict := judge(op, device, mode), file=log)
+            if verdict == "fatal":  # torch_npu's task queue would drop all later work.
+                os._exit(1)
             torch.ones(1, device=device).cpu()
     os._exit(0)
 

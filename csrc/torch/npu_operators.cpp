@@ -120,6 +120,19 @@ void runPortableKernel(const c10::OperatorHandle& op, Stack* stack) {
   op.callBoxedForDispatchKey(*portableKernelOf(op), *stack);
 }
 
+void runTorchAutograd(const c10::OperatorHandle& op, Stack* stack) {
+  op.callBoxedForDispatchKey(Key::Autograd, *stack);
+}
+
+// torch_npu has derivatives of its own for some operators, and they call CANN directly.
+void restoreTorchDerivative(const c10::OperatorHandle& op) {
+  if (op.hasKernelForDispatchKey(Key::AutogradPrivateUse1) &&
+      op.hasKernelForDispatchKey(Key::Autograd)) {
+    replaceKernel(op, Key::AutogradPrivateUse1,
+                  torch::CppFunction::makeFromBoxedFunction<runTorchAutograd>());
+  }
+}
+
 // These keep torch_npu's description of a storage in step with the tensor.
 bool handlesStorage(const c10::OperatorHandle& op) {
   return launchesNoKernel(op) ||
@@ -164,6 +177,7 @@ void redirectOnce() {
   for (const c10::OperatorHandle& op : allOperators()) {
     const std::string name = c10::toString(op.operator_name());
     if (name.starts_with("aten::")) {
+      restoreTorchDerivative(op);
       redirectOperator(op);
     } else if (isOneOf(op, {"npu::_npu_dtype_cast"})) {
       replaceKernel(op, Key::PrivateUse1, torch::CppFunction(TORCH_FN(castType)));

@@ -69,3 +69,19 @@ def test_data_parallel_reaches_a_second_device(torch):
     net, batch = torch.nn.Linear(2, 1).to("npu:0"), torch.ones(4, 2, device="npu:0")
     torch.nn.DataParallel(net, device_ids=[0, 1])(batch).sum().backward()
     assert net.weight.grad.tolist() == [[4, 4]]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda torch, x: x.renorm(2, 1, 0.5).sum(),
+        lambda torch, x: torch.binary_cross_entropy_with_logits(x, x.detach().sigmoid() / 2).sum(),
+    ],
+    ids=["renorm", "binary_cross_entropy_with_logits"],
+)
+def test_an_operator_that_torch_npu_derives_itself_has_the_right_gradient(torch, loss):
+    host = torch.arange(6.0).view(2, 3).requires_grad_()
+    device = host.detach().npu().requires_grad_()
+    for x in (host, device):
+        loss(torch, x).backward()
+    torch.testing.assert_close(device.grad.cpu(), host.grad)
