@@ -29,6 +29,26 @@ def test_a_chain_fires_on_ranks_that_only_sleep(run_job, script):
     assert signals(run)[2] == signals(run)[3] == "SIGKILL"
 
 
+@pytest.mark.parametrize("fired_by", ["rank=0", "rank=2", ""])
+def test_a_host_dies_all_at_once(run_job, script, fired_by):
+    """None of its processes sees another die, or gets the launcher's SIGTERM."""
+    job = script("""
+        import time, torch.distributed as dist
+        from subprocess import PIPE, Popen
+        dist.init_process_group("gloo")
+        if dist.get_rank() >= 2:
+            workers = [Popen(["sleep", "200"], stdout=PIPE) for _ in range(40)]
+            Popen(["sh", "-c", "read line; echo outlived"], stdin=workers[0].stdout)
+        dist.barrier()
+        def ready(): time.sleep(200)
+        ready()
+    """)
+    run = run_job(job, world_size=4, hosts=2, faults=f"host_down host=1 call=ready {fired_by}")
+    ends = [(rank.signal, rank.signal_sender) for rank in run.ranks]
+    assert ends[2:] == [("SIGKILL", "fault")] * 2 and "outlived" not in run.output, run.output
+    assert "SIGKILL" not in (signals(run)[0], signals(run)[1])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("lasts", "outcome"), [("", "failed"), ("for=1ms", "completed")])
 def test_a_host_takes_no_restart_while_it_is_down(run_job, train_script, lasts, outcome):

@@ -3,11 +3,16 @@
 import contextlib
 import os
 import signal
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 from pgsim._boot.sitecustomize import job_folder, log_event
+from pgsim.locks import locked_folder
 from pgsim.native.extension import Extension, Fields
+
+_POWER_CUT = Path(__file__).with_name("power_cut.py")
 
 
 def host_of(rank: int, world_size: int, hosts: int) -> int:
@@ -73,21 +78,42 @@ class Placement:
 
 
 def bring_hosts_down(extension: Extension, fault: Fields) -> None:
-    """Kills their ranks, launchers and descendants; this process last, if it is one of them."""
-    import psutil
-
+    """Kills their ranks, launchers and descendants, of which this process may be one."""
     for host in fault["host"]:
         extension.start_outage(f"host/{host}", fault["for"])
+    # Two cuts at once could stop each other. Without the preload, a cut keeps real time and its
+    # SIGSTOPs stay out of the record.
+    with (
+        locked_folder(Path(job_folder()), if_taken=lambda: None),
+        subprocess.Popen(
+            [sys.executable, "-I", "-S", _POWER_CUT],
+            env={**os.environ, "LD_PRELOAD": ""},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            start_new_session=True,
+            text=True,
+        ) as cut,
+    ):
+        assert cut.stdout is not None
+        cut.stdout.readline()
+        doomed = [pid for pid in _processes_on(fault["host"]) if pid != cut.pid]
+        for pid in doomed:
+            log_event(event="signal", target=pid, signal=signal.SIGKILL)
+        cut.communicate("".join(f"{pid}\n" for pid in doomed))
+
+
+def _processes_on(hosts: list[int]) -> list[int]:
+    """Children come before parents, or the kernel would wake them as an orphaned group."""
+    import psutil
+
     places = {event["pid"]: event for event in _events() if event["event"] == "placed"}
-    on_hosts = [event for event in places.values() if event["host"] in fault["host"]]
-    doomed: list[psutil.Process] = []
+    on_hosts = [event for event in places.values() if event["host"] in hosts]
+    found: list[psutil.Process] = []
     for pid in [event[role] for role in ("launcher", "pid") for event in on_hosts if event[role]]:
         with contextlib.suppress(psutil.Error):
             process = psutil.Process(pid)
             # The id may have passed to a stranger. Only the job's keeper has no parent in it.
             lineage = [process, psutil.Process(process.ppid())]
             if all(p.environ().get("PGSIM_JOB") == job_folder() for p in lineage):
-                doomed += [process, *process.children(recursive=True)]
-    for process in sorted(doomed, key=lambda process: process.pid == os.getpid()):
-        with contextlib.suppress(psutil.Error):
-            process.kill()
+                found += [process, *process.children(recursive=True)]
+    return list(dict.fromkeys(process.pid for process in found))[::-1]

@@ -1,0 +1,53 @@
+"""Kills processes as if at one instant: all are stopped before the first dies.
+
+Otherwise a launcher would see the first death and send the rest SIGTERM, and their handlers would
+run on a dead host. It is a process of its own, as the rank that asks may be among the dead, or be
+ended by its launcher halfway.
+
+    python -I -S power_cut.py
+
+It writes a line when it is ready, and then reads process ids, one to a line.
+"""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+
+# A thread in an uninterruptible call may never stop.
+SECONDS_TO_STOP = 5.0
+
+
+def can_run(pid: int) -> bool:
+    """A single thread that has not stopped yet is enough to take a SIGTERM."""
+    with contextlib.suppress(OSError):
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            with (
+                contextlib.suppress(OSError),
+                open(f"/proc/{pid}/task/{thread}/stat", "rb") as stat,
+            ):
+                if stat.read().rpartition(b") ")[2][:1] not in b"TtZX":
+                    return True
+    return False
+
+
+def send(number: int, pids: list[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def main() -> None:
+    print(flush=True)
+    # A line that its writer's death cut short would name some other process.
+    pids = [int(line) for line in sys.stdin if line.endswith("\n")]
+    send(signal.SIGSTOP, pids)
+    deadline = time.monotonic() + SECONDS_TO_STOP
+    while any(map(can_run, pids)) and time.monotonic() < deadline:
+        time.sleep(0.001)
+    send(signal.SIGKILL, pids)
+
+
+if __name__ == "__main__":
+    main()
