@@ -12,7 +12,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from pgsim.errors import UsageError
 from pgsim.faults.values import MAX_SECONDS, shown
-from pgsim.guard.watch import Limit, Watch
+from pgsim.guard.watch import Limit, Watch, run_uninterrupted
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,8 +42,7 @@ class timeout:
         self._watches: dict[int, list[Watch]] = {}
 
     def __enter__(self) -> "timeout":
-        watch = Watch(self._limit, _is_guard_code)
-        self._watches.setdefault(threading.get_ident(), []).append(watch)
+        run_uninterrupted(self._begin)
         return self
 
     def __exit__(
@@ -52,6 +51,13 @@ class timeout:
         raised: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
+        run_uninterrupted(functools.partial(self._end, raised))
+
+    def _begin(self) -> None:
+        watch = Watch(self._limit, _is_guard_code)
+        self._watches.setdefault(threading.get_ident(), []).append(watch)
+
+    def _end(self, raised: BaseException | None) -> None:
         watches = self._watches[threading.get_ident()]
         watch = watches.pop()
         if not watches:

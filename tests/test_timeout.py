@@ -21,7 +21,7 @@ def in_thread(function):
     def catch():
         try:
             function()
-        except TimeoutError as error:
+        except Exception as error:
             errors.append(error)
 
     thread = threading.Thread(target=catch)
@@ -73,8 +73,46 @@ def test_an_error_that_the_block_swallows_is_raised_again():
 
 def test_it_works_off_the_main_thread():
     (error,) = in_thread(pgsim.timeout(0.05, "worker", abort=False)(spin))
-    assert "worker" in str(error)
-    assert len(in_thread(lambda: pgsim.timeout(0.05, abort=False)(time.sleep)(0.3))) == 1
+    assert isinstance(error, TimeoutError) and "worker" in str(error)
+    (error,) = in_thread(lambda: pgsim.timeout(0.05, abort=False)(time.sleep)(0.3))
+    assert isinstance(error, TimeoutError)
+
+
+def test_nested_limits_that_pass_at_any_moment_raise_only_timeouts(python):
+    result = python("""
+        import concurrent.futures, random, sys, time, pgsim
+        sys.setswitchinterval(1e-5)
+        def many(seed):
+            draw = random.Random(seed)
+            for _ in range(500):
+                outer, inner, work = (draw.uniform(1e-5, 1e-3) for _ in range(3))
+                try:
+                    with pgsim.timeout(outer, abort=False, grace=60):
+                        with pgsim.timeout(draw.choice([inner, 0.5]), abort=False, grace=60):
+                            time.sleep(work)
+                except TimeoutError:
+                    pass
+            time.sleep(0.6)
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            others = pool.map(many, range(3))
+            many(3)
+            list(others)
+    """)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_an_error_that_lands_in_an_inner_guards_exit_leaves_it_unarmed():
+    def work():
+        with (
+            contextlib.suppress(TimeoutError),
+            pgsim.timeout(0.05, "outer", abort=False),
+            pgsim.timeout(1, "inner", abort=False),
+        ):
+            # Like a tensor's operator, this frees the GIL with no look for errors after it.
+            assert None in map(time.sleep, [0.3])
+        time.sleep(1)
+
+    assert in_thread(work) == []
 
 
 def test_a_limit_that_races_with_the_end_leaves_no_error_or_handler_behind():

@@ -1,5 +1,6 @@
 """One use of a guard: a deadline on one thread, and the ways to make that thread notice it."""
 
+import contextlib
 import ctypes
 import os
 import signal
@@ -27,48 +28,91 @@ class Limit:
     kill: bool
 
 
+class _Flag:
+    """An Event for one wait. Event.set deadlocks if a signal handler or an error interrupts it."""
+
+    def __init__(self) -> None:
+        self.is_set = False
+        self._unset = threading.Lock()
+        self._unset.acquire()
+
+    def set(self) -> None:
+        self.is_set = True
+        with contextlib.suppress(RuntimeError):
+            self._unset.release()
+
+    def wait(self, seconds: float) -> bool:
+        return self._unset.acquire(timeout=seconds) or self.is_set
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.watches: list[Watch] = []
+        """Those that are open, the outermost first."""
+        self.gate = threading.RLock()
+        """Held to send the thread an error, and by the thread while it must get none."""
+
+
+_this_thread = _ThreadState()
+os.register_at_fork(after_in_child=lambda: setattr(_this_thread, "gate", threading.RLock()))
+
+
+def run_uninterrupted(step: Callable[[], None]) -> None:
+    """An error that another thread sends lands before `step` or after it, never halfway."""
+    with _this_thread.gate:
+        step()
+
+
 class Watch:
-    _on_main_thread: ClassVar[list["Watch"]] = []
+    """It must be made and ended under `run_uninterrupted`."""
+
     _previous_handler: ClassVar[Any] = None
 
     def __init__(self, limit: Limit, is_guard_code: Callable[[FrameType | None], bool]) -> None:
         self._limit = limit
         self._is_guard_code = is_guard_code
-        self._pid, self._thread = os.getpid(), threading.get_ident()
+        self._thread = threading.get_ident()
         self._is_main = threading.current_thread() is threading.main_thread()
         self._npu = communicators.current_npu() if limit.abort else None
         self._rank = communicators.rank()
         self._has_aborted = False
         self._error: TimeoutError | None = None
         self._expired = False
-        self._noticed = threading.Event()
-        self._ended = threading.Event()
-        self._lock = threading.RLock()  # Orders the interrupt with the end.
+        self._noticed = _Flag()
+        self._ended = _Flag()
+        self._gate, self._nest = _this_thread.gate, _this_thread.watches
 
         self._last_resort = LastResort(limit.seconds + limit.grace, kill=limit.kill)
-        if self._is_main:
-            if not Watch._on_main_thread:
-                Watch._previous_handler = signal.signal(_INTERRUPT, Watch._on_interrupt)
-            Watch._on_main_thread.append(self)
+        if self._owns_handler():
+            Watch._previous_handler = signal.signal(_INTERRUPT, Watch._on_interrupt)
+        self._nest.append(self)
         threading.Thread(target=self._enforce, name="pgsim.timeout", daemon=True).start()
 
     def end(self, raised: BaseException | None) -> None:
         """Raises if time ran out, even if the block caught the error or never saw it."""
-        if self._pid == os.getpid():
-            with self._lock:
-                self._ended.set()
-                self._noticed.set()
-                if self._expired and not self._is_main:
-                    self._raise_in_thread(None)
-        self._last_resort.cancel()
-        if self._is_main:
-            Watch._on_main_thread.remove(self)
-            if not Watch._on_main_thread:
-                signal.signal(_INTERRUPT, Watch._previous_handler or signal.SIG_DFL)
+        ending = [self]
+        if self._expired and not self._is_main and self in self._nest:
+            # Its error may have landed at the start of an inner guard's exit, and skipped that.
+            ending = self._nest[self._nest.index(self) :]
+        for watch in ending:
+            watch._disarm()
+        if self._owns_handler():
+            signal.signal(_INTERRUPT, Watch._previous_handler or signal.SIG_DFL)
         # An interrupt or an exit goes on its way. Any other error is taken as a symptom.
         is_symptom = isinstance(raised, Exception) and raised is not self._error
         if self._expired and (raised is None or is_symptom):
             raise TimeoutError(self._message()) from raised
+
+    def _owns_handler(self) -> bool:
+        # After a fork, the main thread may have watches from when it was another.
+        return self._is_main and not any(watch._is_main for watch in self._nest)
+
+    def _disarm(self) -> None:
+        self._ended.set()
+        self._noticed.set()
+        self._last_resort.cancel()
+        if self in self._nest:
+            self._nest.remove(self)
 
     def _message(self) -> str:
         rank = communicators.rank() if self._rank is None else self._rank
@@ -80,8 +124,8 @@ class Watch:
     def _enforce(self) -> None:
         if self._ended.wait(self._limit.seconds):
             return
-        with self._lock:
-            if self._ended.is_set():
+        with self._gate:
+            if self._ended.is_set:
                 return
             self._expired = True
             if self._is_main:
@@ -95,7 +139,7 @@ class Watch:
 
     @staticmethod
     def _on_interrupt(number: int, frame: FrameType | None) -> None:
-        due = [w for w in Watch._on_main_thread if w._expired and not w._noticed.is_set()]
+        due = [w for w in _this_thread.watches if w._expired and not w._noticed.is_set]
         if not due and callable(Watch._previous_handler):
             Watch._previous_handler(number, frame)
         elif due and due[0]._is_guard_code(frame):
@@ -110,17 +154,20 @@ class Watch:
                 watch._noticed.set()
             raise error
 
-    def _raise_in_thread(self, exception: type[BaseException] | None) -> None:
-        pending = ctypes.py_object(exception) if exception else None
+    def _raise_in_thread(self, exception: type[BaseException]) -> None:
+        pending = ctypes.py_object(exception)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), pending)
 
     def _exception_class(self) -> type[TimeoutError]:
         """Another thread can be sent only a class, which it instantiates when it notices."""
 
+        def notice() -> None:
+            self._noticed.set()
+            # It may have landed at the start of the guard's own exit, which then never runs.
+            self._last_resort.cancel()
+
         def initialise(error: TimeoutError) -> None:
             TimeoutError.__init__(error, self._message())
-            self._noticed.set()
-            # It may have landed in the guard's own exit, which then never runs.
-            self._last_resort.cancel()
+            run_uninterrupted(notice)
 
         return type("TimeoutError", (TimeoutError,), {"__init__": initialise})
