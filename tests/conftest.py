@@ -86,6 +86,13 @@ def torch():
     return torch
 
 
+@pytest.fixture(autouse=True)
+def seeded(request):
+    """What a test draws must not depend on the tests that ran before it."""
+    if "torch" in request.fixturenames:
+        request.getfixturevalue("torch").manual_seed(0)
+
+
 @pytest.fixture
 def script(tmp_path):
     def write(source, name="script.py"):

@@ -78,7 +78,7 @@ def test_out_arguments_are_resized_and_filled(torch, either_stream):
 
 
 def test_a_result_with_gaps_in_its_strides_is_delivered(torch):
-    a, b = torch.randn(4, 3), torch.randn(4, 3)
+    a, b = torch.randn(2, 4, 3, dtype=torch.float64)
     solution = torch.linalg.lstsq(a.cuda(), b.cuda()).solution
     torch.testing.assert_close(solution.cpu(), torch.linalg.lstsq(a, b, driver="gels").solution)
 
