@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -108,7 +109,9 @@ def test_an_interrupted_search_resumes_and_finds_a_second_fault_in_recovery(scri
     ) as search:
         progress = next((line for line in search.stderr if "trial 1" in line), "")
         descendants = psutil.Process(search.pid).children(recursive=True)
-        search.send_signal(signal.SIGINT)
+        # The kernel may give a signal to any thread. It prefers the one whose id it was sent to.
+        threads = {thread.id for thread in psutil.Process(search.pid).threads()}
+        os.kill(max(threads - {search.pid}), signal.SIGINT)
         assert "to go on, run the same command with --out" in search.stdout.read()
     assert "kill rank=0 phase=init nth=1: ok" in progress and search.returncode == 130
     assert not [process for process in descendants if process.is_running()]

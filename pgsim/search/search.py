@@ -6,7 +6,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +28,8 @@ _SECOND_FAULT_INTERVAL = 3
 # A job that spins never looks hung to the clock.
 _LEAST_SECONDS_FOR_A_TRIAL = 300
 _CLEAN_RUNS_FOR_A_TRIAL = 30
+# A worker may take a Ctrl-C, and its handler runs only once the main thread wakes.
+_SECONDS_BETWEEN_WAKES = 0.05
 
 
 @dataclass
@@ -97,7 +99,7 @@ class Search:
         with ThreadPoolExecutor(workers) as pool:
             tasks = [pool.submit(self._work, firsts) for _ in range(workers)]
             try:
-                wait(tasks, self._started + seconds - time.monotonic(), FIRST_EXCEPTION)
+                _wait_for_end_or_error(tasks, self._started + seconds)
             finally:
                 self._runner.stop()
                 wait(tasks)
@@ -215,6 +217,13 @@ class Search:
         RunFolder(result.folder).write(
             "bugs.json", json.dumps(fields, indent=2, default=str) + "\n"
         )
+
+
+def _wait_for_end_or_error(tasks: list[Future[bool]], deadline: float) -> None:
+    while (left := deadline - time.monotonic()) > 0:
+        done, running = wait(tasks, min(left, _SECONDS_BETWEEN_WAKES), FIRST_EXCEPTION)
+        if not running or any(task.exception() for task in done):
+            return
 
 
 def _points_of(run: Run) -> list[Point]:
