@@ -3,7 +3,6 @@ import re
 import subprocess
 import sys
 import textwrap
-import warnings
 from pathlib import Path
 
 import hypothesis
@@ -119,11 +118,8 @@ def python(script, tmp_path):
 @pytest.fixture
 def run_job(tmp_path):
     def run(*command, env=None, **options):
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "pgsim:")
-            return pgsim.run(
-                command, out=tmp_path / "run", env={**os.environ, **QUICK, **(env or {})}, **options
-            )
+        env = {**os.environ, **QUICK, **(env or {})}
+        return pgsim.run(command, out=tmp_path / "run", env=env, check=False, **options)
 
     return run
 

@@ -7,6 +7,7 @@ import shutil
 import pytest
 from histories import Story
 
+from pgsim.job.secrets import Secrets
 from pgsim.views import write_views
 
 pytestmark = pytest.mark.slow
@@ -88,7 +89,9 @@ def test_one_call_can_be_found_among_10000_on_each_of_64_ranks(show, markup_run,
     story = Story(64)
     for _ in range(10_000):
         story.call(ended=story.now + 0.0005)
-    write_views(dataclasses.replace(markup_run, folder=tmp_path, faults=[]), story.history)
+    write_views(
+        dataclasses.replace(markup_run, folder=tmp_path, faults=[]), story.history, Secrets()
+    )
     assert (tmp_path / "report.html").stat().st_size < 12 << 20
     page = show(dataclasses.replace(markup_run, folder=tmp_path))
     assert "zoom in" in hover(page, 63, 6)

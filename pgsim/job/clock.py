@@ -13,7 +13,9 @@ from pgsim.native.libraries import Libraries
 class JobClock:
     """Leaving the `with` block stops the thread."""
 
-    def __init__(self, libraries: Libraries, *, skips: bool) -> None:
+    def __init__(self, libraries: Libraries, *, skips: bool, say: Callable[[str], None]) -> None:
+        """`say` tells the user something while the job runs."""
+        self._say = say
         self._library = ctypes.CDLL(str(libraries.conductor))
         self._skips = skips
         self._stop = ctypes.c_int32(0)

@@ -56,6 +56,7 @@ def write_setup(folder: RunFolder, request: Request, torch: Torch) -> Setup:
             "device_memory": number("PGSIM_DEVICE_MEMORY"),
             "clock": request.clock,
             "deadline": request.deadline,
+            "allow_unsimulated": request.allow_unsimulated,
             "expect": request.expect,
         },
         "versions": {

@@ -28,6 +28,15 @@ class StuckRank:
     """Of every Python thread. Empty if the process could not give it, as when it is stopped."""
 
 
+def describe_wait(rank: StuckRank) -> str:
+    """As in "stuck with no timer"."""
+    if rank.collective_in_flight:
+        return "stuck until a timer fires: the timeout of a collective in flight"
+    if rank.timer_seconds is not None:
+        return f"stuck until a timer fires, in {rank.timer_seconds:.0f} s"
+    return "stuck with no timer"
+
+
 def find_stuck_ranks(folder: RunFolder, root: int) -> list[StuckRank]:
     state = read_state(folder)
     alive = {process.pid: process for process in psutil.Process(root).children(recursive=True)}

@@ -26,7 +26,7 @@ SCRATCH_WORD = "{PGSIM_SCRATCH}"
 # The keywords that shape the job, which a replay or a trial passes on.
 JOB_OPTIONS = (
     *("world_size", "restarts", "device", "hardware", "hosts", "mismatch", "send_buffer"),
-    *("devices", "device_memory", "clock", "deadline"),
+    *("devices", "device_memory", "clock", "deadline", "allow_unsimulated"),
 )
 
 _LAUNCHER = Path(__file__).with_name("launcher.py")
@@ -58,6 +58,7 @@ class Request:
     device_settings: dict[str, str]
     environment: dict[str, str]
     restarts: int = 0
+    allow_unsimulated: Sequence[str] = ()
     survey: list[str] | None = None
     """If set, the ranks log every moment at which a fault could fire, with these functions."""
     attachments: Mapping[str, bytes] = field(default_factory=dict)
@@ -87,6 +88,7 @@ def make_request(
     device_memory: int | str | None = None,
     clock: str | None = None,
     deadline: float | str | timedelta | None = None,
+    allow_unsimulated: Iterable[str] | str = (),
     seed: int | str | None = None,
     expect: str | None = None,
     out: PathLike | None = None,
@@ -148,6 +150,7 @@ def make_request(
             {**inherited, **settings, **(_NO_DEVICES if vendor.device == "cpu" else {})}
         ),
         restarts,
+        _parse_allowed(allow_unsimulated),
     )
     _require_runnable(request)
     return request
@@ -167,6 +170,17 @@ def _choose_clock(clock: str | None, hardware: bool) -> str:
 def _parse_deadline(deadline: float | str | timedelta | None) -> float:
     given = deadline.total_seconds() if isinstance(deadline, timedelta) else deadline
     return parse_option("deadline", "2h" if given is None else given, values.duration)
+
+
+def _parse_allowed(given: Iterable[str] | str) -> list[str]:
+    names = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    for name in names:
+        if not isinstance(name, str) or not name.strip():
+            raise UsageError(
+                f"allow unsimulated is {values.shown(name)}; expected the name of a refused call, "
+                "such as cuLaunchKernel"
+            )
+    return [name.strip() for name in names]
 
 
 def _refuse_simulated_settings(settings: Mapping[str, str], target: str) -> None:
@@ -195,6 +209,11 @@ def _require_runnable(request: Request) -> None:
     first = request.command[0]
     if not request.cwd.is_dir():
         raise UsageError(f"cwd is {str(request.cwd)!r}; expected a folder")
+    if request.world_size is not None and first == "-m":
+        module = "".join(request.command[1:2])
+        if not all(part.isidentifier() for part in module.replace("-", "_").split(".")):
+            raise UsageError(f"the module is {module!r}; expected a name such as package.train")
+        return
     if request.world_size is not None:
         if not os.path.isfile(request.cwd / first):
             raise UsageError(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from pgsim.diagnosis.findings import Diagnosis, describe
-from pgsim.job.hang import StuckRank
+from pgsim.job.hang import describe_wait
 from pgsim.job.ranks import RankResult
 from pgsim.job.report import FaultResult, Firing, Run
 from pgsim.words import duration, named, printable
@@ -46,6 +46,12 @@ def _details(run: Run) -> Iterator[str]:
         if fault.fired:
             yield from _describe_fault(fault)
     yield from _describe_hang(run) if run.outcome == "hung" else _describe_ranks(run)
+    yield from _describe_diagnosis(run.diagnosis, run.attempts)
+    yield from warnings_of(run)
+
+
+def warnings_of(run: Run) -> Iterator[str]:
+    """What a reader must know besides the outcome, the faults and the diagnosis."""
     if run.options["device"] == "cpu":
         yield "  the device was the cpu, so faults went into Gloo"
     elif not run.used_devices and not run.options["hardware"]:
@@ -58,7 +64,6 @@ def _details(run: Run) -> Iterator[str]:
         if re.search(sign, "\n".join(run.unsimulated))
     )
     yield from (f"  {note}" for note in run.notes)
-    yield from _describe_diagnosis(run.diagnosis, run.attempts)
     expected = run.options["expect"]
     if expected and expected != run.outcome:
         yield f"expected the outcome {expected}, but it is {run.outcome}"
@@ -119,15 +124,7 @@ def _describe_hang(run: Run) -> Iterator[str]:
         # Only the threads' ids would set the ranks apart.
         stack = re.sub(r"(Current t|T)hread 0x[0-9a-f]+", "Thread", rank.stack)
         stack = stack.replace("Thread (most recent call first):\n  <no Python frame>\n", "")
-        alike.setdefault((_describe_wait(rank), stack), []).append(rank.rank)
+        alike.setdefault((describe_wait(rank), stack), []).append(rank.rank)
     for (wait, stack), numbers in alike.items():
-        yield f"  {named(numbers)}: stuck {wait}"
+        yield f"  {named(numbers)}: {wait}"
         yield from (f"    {line}" for line in stack.splitlines() if line)
-
-
-def _describe_wait(rank: StuckRank) -> str:
-    if rank.collective_in_flight:
-        return "until a timer fires: the timeout of a collective in flight"
-    if rank.timer_seconds is not None:
-        return f"until a timer fires, in {rank.timer_seconds:.0f} s"
-    return "with no timer"

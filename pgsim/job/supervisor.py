@@ -19,11 +19,13 @@ from pgsim.job.output import Outlet, OutputRelay, outlets_to_own_streams
 from pgsim.job.process_tree import ProcessTree
 from pgsim.job.report import Run
 from pgsim.job.request import PathLike, Request, make_request
+from pgsim.job.secrets import Secrets
 from pgsim.job.state import collect_state, create_state, note_keeper
 from pgsim.native.build import ensure_built
 from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
 from pgsim.views import write_views
+from pgsim.words import printable
 
 # How long an interrupted job has to end by itself. A second interrupt cuts it short.
 INTERRUPT_GRACE_SECONDS = 5
@@ -45,12 +47,14 @@ def run(
     device_memory: int | str | None = None,
     clock: str | None = None,
     deadline: float | str | timedelta | None = None,
+    allow_unsimulated: Iterable[str] | str = (),
     seed: int | None = None,
     expect: str | None = None,
     out: PathLike | None = None,
     cwd: PathLike | None = None,
     env: Mapping[str, str] | None = None,
     echo: bool = False,
+    check: bool = True,
 ) -> Run:
     """Runs `command` as `pgsim run` does. The keywords are its options; `world_size` is `-n`.
 
@@ -73,6 +77,7 @@ def run(
         device_memory=device_memory,
         clock=clock,
         deadline=deadline,
+        allow_unsimulated=allow_unsimulated,
         seed=seed,
         expect=expect,
         out=out,
@@ -103,7 +108,7 @@ def supervise(request: Request, outlets: list[Outlet]) -> Run:
         result, plan, history = conclude(folder, setup, request.plan, collect_state(folder), ending)
         folder.write("plan.json", plan.to_json())
         folder.write("report.json", result.to_json())
-        write_views(result, history)
+        write_views(result, history, Secrets.of(request.command, request.environment))
         return result
 
 
@@ -122,7 +127,12 @@ def _run_to_end(
         finally:
             tree.end()
 
-    clock = JobClock(libraries, skips=request.clock == "skip")
+    def say(line: str) -> None:
+        for outlet in outlets[-1:]:
+            with contextlib.suppress(OSError):
+                outlet.write(f"pgsim: {printable(line)}\n".encode())
+
+    clock = JobClock(libraries, skips=request.clock == "skip", say=say)
     with (
         OutputRelay(folder.output, outlets) as relay,
         ProcessTree(

@@ -78,6 +78,7 @@ def explore(
         "survey": functions_to_watch(request.command, request.cwd, watched),
         **{name: _as_text(job_options.get(name)) for name in JOB_OPTIONS},
         "hardware": request.hardware,
+        "allow_unsimulated": request.allow_unsimulated,
     }
     settings = {
         "scripts": _digest_of_scripts(request),

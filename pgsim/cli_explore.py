@@ -1,0 +1,116 @@
+"""The command `pgsim explore`."""
+
+from typing import Annotated
+
+import typer
+
+from pgsim import cli_options as shared
+from pgsim.cli_options import option
+from pgsim.errors import PgsimError
+
+
+def explore(
+    context: typer.Context,
+    command: shared.Command,
+    world_size: shared.WorldSize = None,
+    is_module: shared.IsModule = False,
+    restarts: shared.Restarts = None,
+    property: Annotated[
+        str | None,
+        option("--property", "completes|never-hangs", "What must hold. Default: completes."),
+    ] = None,
+    same: Annotated[
+        str | None,
+        option("--same", "REGEX", "What it matches in the output must be as in the clean run."),
+    ] = None,
+    check: Annotated[
+        str | None,
+        option("--check", "COMMAND", "Must exit with 0. It gets $PGSIM_TRIAL and $PGSIM_CLEAN."),
+    ] = None,
+    kind: Annotated[
+        list[str] | None,
+        option("--kind", "KIND", "A kind to try, with any keys of its own. Repeatable."),
+    ] = None,
+    preset: Annotated[
+        str | None,
+        option("--preset", "fleet", "Draw kinds in a fleet's proportions (second-hand figures)."),
+    ] = None,
+    call: Annotated[
+        list[str] | None, option("--call", "NAME", "Also try faults at this function. Repeatable.")
+    ] = None,
+    budget: Annotated[
+        str | None, option("--budget", "DURATION", "Real time to search for. Default: 10m.")
+    ] = None,
+    trials: Annotated[str | None, option("--trials", "N", "Stop after N trials in all.")] = None,
+    jobs: Annotated[
+        str | None, option("--jobs", "N", "Trials at a time. Default: one for each core.")
+    ] = None,
+    ray: Annotated[
+        bool, typer.Option("--ray", help="Run trials on Ray, at $RAY_ADDRESS if set.")
+    ] = False,
+    list_only: Annotated[
+        bool, typer.Option("--list", help="Only list the job's fault points.")
+    ] = False,
+    seed: shared.Seed = None,
+    out: shared.Out = None,
+    device: shared.Device = None,
+    hardware: shared.Hardware = False,
+    hosts: shared.Hosts = None,
+    mismatch: shared.Mismatch = None,
+    send_buffer: shared.SendBuffer = None,
+    devices: shared.Devices = None,
+    device_memory: shared.DeviceMemory = None,
+    clock: shared.Clock = None,
+    deadline: shared.Deadline = None,
+    allow_unsimulated: shared.AllowUnsimulated = None,
+) -> None:
+    """Find the faults that a job does not survive, and shrink each to a minimal plan.
+
+    \b
+    pgsim explore --same 'weights \\w+' -n 2 --restarts 3 train.py --checkpoints {PGSIM_SCRATCH}
+
+    {PGSIM_SCRATCH} becomes a new folder in each trial. The same --out resumes a search.
+    Exits with 1 if it found a failure, and 125 if no trial's faults fired.
+    """
+    from pgsim.search.explore import explore
+    from pgsim.search.search import Exploration
+    from pgsim.search.summary import describe_exploration, describe_points
+    from pgsim.words import printable
+
+    def show(result: Exploration) -> None:
+        for line in describe_points(result.points) if list_only else describe_exploration(result):
+            print(printable(line))
+
+    result = explore(
+        shared.job_command(context, command, is_module=is_module),
+        property=property,
+        same=same,
+        check=check,
+        kinds=kind or (),
+        preset=preset,
+        calls=call or (),
+        budget=budget,
+        trials=trials,
+        jobs=jobs,
+        ray=ray,
+        list_only=list_only,
+        seed=seed,
+        out=out,
+        echo=True,
+        on_end=show,
+        world_size=world_size,
+        restarts=restarts,
+        device=device,
+        hardware=hardware,
+        hosts=hosts,
+        mismatch=mismatch,
+        send_buffer=send_buffer,
+        devices=devices,
+        device_memory=device_memory,
+        clock=clock,
+        deadline=deadline,
+        allow_unsimulated=allow_unsimulated or (),
+    )
+    if not list_only and result.trials == result.unfired:
+        raise PgsimError("no trial ran to its end with its faults fired, so nothing is proved")
+    raise typer.Exit(bool(result.bugs))
