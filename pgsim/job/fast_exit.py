@@ -1,45 +1,108 @@
-"""Ends a forked rank without tearing down the modules that the launcher imported.
+"""Ends a forked rank by Python's own exit, less the teardown of torch's modules if none can tell.
 
-That teardown costs more than a small job, and copies most of the memory that the ranks share.
+That teardown takes a second, and copies most of the memory that the ranks share. The script's own
+modules are always torn down, and the C library's exit handlers always run.
 """
 
 import atexit
 import contextlib
 import ctypes
+import fcntl
 import gc
 import io
 import os
 import sys
 import threading
+import time
+import types
+from collections.abc import Callable, Iterator
+from typing import NoReturn
+
+from pgsim._boot.sitecustomize import job_folder
+
+# Even the C++ destructors of torch's libraries copy about 70 MB, so many ranks take turns.
+_EXITS_AT_ONCE = 8
+# One rank's exit may wait for another's.
+_LONGEST_WAIT_SECONDS = 20
+
+_parents_packages: set[str] = set()
 
 
-def exit_quickly_if_safe(status: int) -> None:
-    """Returns if a group or a device is still at work, as a real exit would then wait or warn."""
+@contextlib.contextmanager
+def importing_for_ranks() -> Iterator[None]:
+    """The packages that the block imports are those that a rank may leave standing."""
+    before = {*map(_package_of, sys.modules), *sys.stdlib_module_names, "__mp_main__"}
+    yield
+    _parents_packages.update({"pgsim", *set(map(_package_of, sys.modules)) - before})
+
+
+def run_and_exit(program: Callable[[], int]) -> NoReturn:
     import torch.distributed as dist
 
     from pgsim.rank.simulation import Simulation
 
-    simulation = Simulation.current
+    simulation, pid = Simulation.current, os.getpid()
     assert simulation is not None
-    threading._shutdown()  # type: ignore[attr-defined]
-    if dist.is_initialized() or simulation.hardware or not simulation.devices_are_idle:
-        return
-    atexit._run_exitfuncs()
-    # Objects from before the fork are frozen, so these are the script's own.
-    files = [item for item in gc.get_objects() if issubclass(type(item), io.IOBase)]
-    del sys.modules["__main__"]
-    gc.collect()
-    for file in reversed(files):
-        with contextlib.suppress(Exception):
-            file.flush() if file in (sys.stdout, sys.stderr) or _is_standard(file) else file.close()
-    for stream in (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__):
-        with contextlib.suppress(Exception):
-            stream.flush()  # type: ignore[union-attr]
-    ctypes.CDLL(None).fflush(None)
-    os._exit(status)
+    first_object: list[object] = []
+    is_quick = False
+    try:
+        status = program()
+        # Python's exit begins with these two, and they may change what is left to do.
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        if os.getpid() == pid and not simulation.hardware and simulation.devices_are_idle:
+            if status == 0:
+                _wait_for_a_turn()
+            is_quick = not dist.is_initialized() and not _needs_whole_teardown(first_object)
+    finally:
+        if is_quick:
+            _leave_parents_modules_standing()
+        else:
+            gc.unfreeze()
+    sys.exit(status)
 
 
-def _is_standard(file: io.IOBase) -> bool:
-    with contextlib.suppress(OSError, ValueError):
-        return file.fileno() <= 2
-    return False
+def _package_of(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _needs_whole_teardown(first_object: object) -> bool:
+    """An object of the rank's that has a finaliser may be held by one of torch's modules."""
+    # Those from before the fork are frozen, and so are not listed.
+    objects = gc.get_objects()
+    has_frozen_its_own = not any(item is first_object for item in objects)
+    kinds = {kind for kind in set(map(type, objects)) if _has_finaliser(kind)}
+    return has_frozen_its_own or any(type(item) in kinds and _is_open(item) for item in objects)
+
+
+def _has_finaliser(kind: type) -> bool:
+    return any("__del__" in vars(base) for base in kind.__mro__)
+
+
+def _is_open(item: object) -> bool:
+    if isinstance(item, types.GeneratorType):
+        return item.gi_frame is not None
+    with contextlib.suppress(Exception):
+        return not (isinstance(item, io.IOBase) and item.closed)
+    return True
+
+
+def _leave_parents_modules_standing() -> None:
+    """Python empties the modules that are still listed and alive, so all are kept alive."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(list(sys.modules.values())))
+    for name in list(sys.modules):
+        if _package_of(name) in _parents_packages:
+            del sys.modules[name]
+
+
+def _wait_for_a_turn() -> None:
+    """A turn is a lock on one byte of a file of the job's, and ends with the process."""
+    give_up = time.monotonic() + _LONGEST_WAIT_SECONDS
+    with contextlib.suppress(OSError):
+        file = os.open(os.path.join(job_folder(), "job.json"), os.O_WRONLY)
+        while time.monotonic() < give_up:
+            for byte in range(_EXITS_AT_ONCE):
+                with contextlib.suppress(BlockingIOError, PermissionError):
+                    fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+                    return
+            time.sleep(0.1)

@@ -31,6 +31,7 @@ class Placement:
         self._hosts = hosts
         self._counts_attempts = any(fault["attempt"] for fault in faults)
         self._cuts_links = any(fault["kind"] == "link_down" for fault in faults)
+        self._brings_hosts_down = any(fault["kind"] == "host_down" for fault in faults)
         self._placed_pid = 0
 
     def expect_rank(self, rank: int, world_size: int) -> None:
@@ -52,6 +53,11 @@ class Placement:
             self._extension.route_gloo_over_hosts(self._hosts, world_size)
         if self._extension.outage_lasts(f"host/{host}"):
             os.kill(os.getpid(), signal.SIGKILL)
+        if self._brings_hosts_down and _first_placed_after_an_early_outage(host) == os.getpid():
+            self._extension.log_error(
+                f"host_down killed nobody: host {host} was back before any rank started there; "
+                "give the fault a step, or a longer for"
+            )
 
     def _choose_host(self, rank: int, world_size: int) -> tuple[int, int | None]:
         """Also returns the launcher, if it is on that host and no other."""
@@ -79,6 +85,7 @@ class Placement:
 
 def bring_hosts_down(extension: Extension, fault: Fields) -> None:
     """Kills their ranks, launchers and descendants, of which this process may be one."""
+    earlier = _events()
     for host in fault["host"]:
         extension.start_outage(f"host/{host}", fault["for"])
     # Two cuts at once could stop each other. Without the preload, a cut keeps real time and its
@@ -96,24 +103,49 @@ def bring_hosts_down(extension: Extension, fault: Fields) -> None:
     ):
         assert cut.stdout is not None
         cut.stdout.readline()
-        doomed = [pid for pid in _processes_on(fault["host"]) if pid != cut.pid]
+        events, doomed = _events(), []
+        for host in fault["host"]:
+            doomed += (found := [pid for pid in _processes_on(host, events) if pid != cut.pid])
+            # A rank that starts during the outage kills itself.
+            has_hit = found or _placings_on(host, events) != _placings_on(host, earlier)
+            if not _placings_on(host, events):
+                log_event(event="early_outage", host=host)
+            elif not has_hit:
+                extension.log_error(
+                    f"host_down killed nobody: the processes of host {host} had already ended; "
+                    "give the fault an earlier step"
+                )
         for pid in doomed:
             log_event(event="signal", target=pid, signal=signal.SIGKILL)
         cut.communicate("".join(f"{pid}\n" for pid in doomed))
 
 
-def _processes_on(hosts: list[int]) -> list[int]:
+def _placings_on(host: int, events: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    return [event for event in events if event["event"] == "placed" and event["host"] == host]
+
+
+def _first_placed_after_an_early_outage(host: int) -> int | None:
+    kinds = ("early_outage", "placed")
+    events = [event for event in _events() if event["event"] in kinds and event["host"] == host]
+    if events and events[0]["event"] == "early_outage":
+        return next((event["pid"] for event in _placings_on(host, events)), None)
+    return None
+
+
+def _processes_on(host: int, events: list[dict[str, Any]]) -> list[int]:
     """Children come before parents, or the kernel would wake them as an orphaned group."""
     import psutil
 
-    places = {event["pid"]: event for event in _events() if event["event"] == "placed"}
-    on_hosts = [event for event in places.values() if event["host"] in hosts]
-    found: list[psutil.Process] = []
-    for pid in [event[role] for role in ("launcher", "pid") for event in on_hosts if event[role]]:
-        with contextlib.suppress(psutil.Error):
-            process = psutil.Process(pid)
-            # The id may have passed to a stranger. Only the job's keeper has no parent in it.
-            lineage = [process, psutil.Process(process.ppid())]
-            if all(p.environ().get("PGSIM_JOB") == job_folder() for p in lineage):
-                found += [process, *process.children(recursive=True)]
-    return list(dict.fromkeys(process.pid for process in found))[::-1]
+    places = {event["pid"]: event for event in events if event["event"] == "placed"}
+    placings = _placings_on(host, list(places.values()))
+    roots = {event[role] for event in placings for role in ("launcher", "pid")}
+    keeper = next(event["pid"] for event in events if event["event"] == "keeper")
+    found: dict[int, None] = {}
+    # Only the keeper's descendants are the job's, for an id may have passed to a stranger.
+    for process in psutil.Process(keeper).children(recursive=True):
+        with contextlib.suppress(psutil.Error, ProcessLookupError):
+            # An orphan is still in the session of the rank that started it.
+            is_local = process.pid in roots or os.getsid(process.pid) in roots
+            if (is_local or process.ppid() in found) and process.status() != psutil.STATUS_ZOMBIE:
+                found[process.pid] = None
+    return list(reversed(found))
