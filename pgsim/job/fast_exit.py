@@ -22,8 +22,8 @@ from pgsim._boot.sitecustomize import job_folder
 
 # Even the C++ destructors of torch's libraries copy about 70 MB, so many ranks take turns.
 _EXITS_AT_ONCE = 8
-# One rank's exit may wait for another's.
-_LONGEST_WAIT_SECONDS = 20
+# The wait for a turn has a limit, as one rank's exit may itself wait for another's.
+_SECONDS_TO_WAIT_PER_RANK = 2
 
 _parents_packages: set[str] = set()
 
@@ -36,7 +36,7 @@ def importing_for_ranks() -> Iterator[None]:
     _parents_packages.update({"pgsim", *set(map(_package_of, sys.modules)) - before})
 
 
-def run_and_exit(program: Callable[[], int]) -> NoReturn:
+def run_and_exit(program: Callable[[], int], world_size: int) -> NoReturn:
     import torch.distributed as dist
 
     from pgsim.rank.simulation import Simulation
@@ -51,8 +51,8 @@ def run_and_exit(program: Callable[[], int]) -> NoReturn:
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
         if os.getpid() == pid and not simulation.hardware and simulation.devices_are_idle:
-            if status == 0:
-                _wait_for_a_turn()
+            if status == 0 and world_size > _EXITS_AT_ONCE:
+                _wait_for_a_turn(world_size * _SECONDS_TO_WAIT_PER_RANK)
             is_quick = not dist.is_initialized() and not _needs_whole_teardown(first_object)
     finally:
         if is_quick:
@@ -95,9 +95,9 @@ def _leave_parents_modules_standing() -> None:
             del sys.modules[name]
 
 
-def _wait_for_a_turn() -> None:
+def _wait_for_a_turn(seconds: float) -> None:
     """A turn is a lock on one byte of a file of the job's, and ends with the process."""
-    give_up = time.monotonic() + _LONGEST_WAIT_SECONDS
+    give_up = time.monotonic() + seconds
     with contextlib.suppress(OSError):
         file = os.open(os.path.join(job_folder(), "job.json"), os.O_WRONLY)
         while time.monotonic() < give_up:

@@ -82,7 +82,7 @@ def run_rank(launch: Launch, attempt: Attempt, rank: int) -> NoReturn:
         seed = json.loads(Path(job_folder()).with_name("plan.json").read_bytes())["seed"]
         draw = random.Random(f"{seed}/{attempt.restart}/{rank}")
         time.sleep(draw.uniform(0, LONGEST_DELAY_SECONDS))
-    fast_exit.run_and_exit(launch.program.run)
+    fast_exit.run_and_exit(launch.program.run, launch.world_size)
 
 
 def _environment_of(launch: Launch, attempt: Attempt, rank: int) -> dict[str, str]:
