@@ -94,6 +94,8 @@ def test_a_stalled_watchdog_blocks_collectives_but_not_the_interpreter(x):
     assert group.watchdog_interval == timedelta(milliseconds=100)
     caller = threading.Thread(target=group.allreduce, args=([x],))
     with group.stalled_watchdog():
+        with group.stalled_watchdog():
+            assert group.inject("watchdog_stall for=1ms").fired
         caller.start()
         caller.join(0.5)
         assert caller.is_alive()
@@ -130,6 +132,7 @@ def test_the_watchdog_ends_the_process(python, switch, message):
 def test_desync_debug_adds_its_report(python):
     source = "group.enable_desync_debug()\ngroup.simulate_timeout()\n"
     result = python(ONE_GROUP.format(seconds=1) + source + "group.allreduce([x])\ntime.sleep(200)")
+    assert result.returncode == -signal.SIGABRT
     assert "Timeout at collective: ALLREDUCE" in result.stderr
 
 

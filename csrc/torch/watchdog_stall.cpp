@@ -1,25 +1,81 @@
 #include "torch/watchdog_stall.h"
 
+#include <deque>
 #include <future>
+#include <map>
 
 namespace pgsim {
+namespace {
+
+struct Stall {
+  std::shared_ptr<Latch> ends;
+  std::optional<TimePoint> deadline;
+};
+
+// One thread holds a watchdog's lock for all the stalls that overlap. A second thread would wait
+// for the first, and its caller with it.
+struct Holder {
+  std::shared_future<bool> hasWatchdog;
+  std::deque<Stall> stalls;
+};
+
+struct Holders {
+  std::mutex mutex;  // Guards the map and everything in it.
+  std::map<const c10d::Backend*, Holder> byGroup;
+};
+
+// Never destroyed, as a stall may outlast the process's exit handlers.
+Holders& holders() {
+  static Holders& all = *new Holders;
+  return all;
+}
+
+// Forgets the holder once it has no stall left.
+std::optional<Stall> takeNextStall(const c10d::Backend& group) {
+  const std::lock_guard lock(holders().mutex);
+  std::deque<Stall>& stalls = holders().byGroup.at(&group).stalls;
+  if (stalls.empty()) {
+    holders().byGroup.erase(&group);
+    return std::nullopt;
+  }
+  Stall next = std::move(stalls.front());
+  stalls.pop_front();
+  return next;
+}
+
+void holdWatchdogLock(c10d::Backend& group, std::promise<bool> hasWatchdog) {
+  const std::lock_guard lock(*vendor::watchdogLock(group));
+  // A live watchdog cannot end without this lock, so the group outlives the stall.
+  if (!vendor::watchdogRuns(group)) {
+    while (takeNextStall(group)) {
+    }
+    hasWatchdog.set_value_at_thread_exit(false);
+    return;
+  }
+  hasWatchdog.set_value(true);
+  while (const std::optional<Stall> stall = takeNextStall(group)) {
+    stall->ends->wait(stall->deadline ? Timeout(*stall->deadline - Clock::now()) : std::nullopt);
+  }
+}
+
+}  // namespace
 
 bool stallWatchdog(c10d::Backend& group, std::shared_ptr<Latch> ends, Timeout duration) {
   if (vendor::watchdogLock(group) == nullptr) {
     return false;
   }
-  std::promise<bool> stalled;
-  std::future<bool> answer = stalled.get_future();
-  std::thread([&group, ends = std::move(ends), duration, stalled = std::move(stalled)]() mutable {
-    const std::lock_guard lock(*vendor::watchdogLock(group));
-    // A live watchdog cannot end without this lock, so the group outlives the stall.
-    if (!vendor::watchdogRuns(group)) {
-      stalled.set_value_at_thread_exit(false);
-      return;
-    }
-    stalled.set_value(true);
-    ends->wait(duration);
-  }).detach();
+  std::unique_lock lock(holders().mutex);
+  const auto [entry, isFirst] = holders().byGroup.try_emplace(&group);
+  Holder& holder = entry->second;
+  holder.stalls.push_back(
+      {std::move(ends), duration ? std::optional(Clock::now() + *duration) : std::nullopt});
+  if (isFirst) {
+    std::promise<bool> hasWatchdog;
+    holder.hasWatchdog = hasWatchdog.get_future();
+    std::thread(holdWatchdogLock, std::ref(group), std::move(hasWatchdog)).detach();
+  }
+  const std::shared_future<bool> answer = holder.hasWatchdog;
+  lock.unlock();
   return answer.get();
 }
 
