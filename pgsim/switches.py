@@ -11,6 +11,7 @@ from typing import Any
 
 from pgsim.errors import PgsimError
 from pgsim.faults.spec import FaultInput, parse_fault
+from pgsim.guard import communicators
 from pgsim.native.extension import Extension, SimulatedBackend
 from pgsim.rank.simulation import Simulation
 
@@ -54,14 +55,16 @@ class Switches:
     def simulate_timeout(self) -> None:
         """Each collective from now on is never seen to complete, though its data still moves."""
         self._subclass.simulate_timeout()
+        communicators.withholding.add(self._backend)
 
     def reset_timeout(self) -> None:
         """Also lets the collectives that are being held complete."""
         self._subclass.reset_timeout()
+        communicators.withholding.discard(self._backend)
 
     @contextlib.contextmanager
     def stalled_watchdog(self) -> Iterator[None]:
-        """Heartbeats stop inside the block, and a collective issued there blocks."""
+        """Heartbeats stop inside the block, and a collective issued there blocks. Blocks nest."""
         stall = self._require_watchdog().stall_watchdog()
         try:
             yield

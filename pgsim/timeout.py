@@ -1,5 +1,6 @@
 """`pgsim.timeout`: a deadline for a block or a function, which also frees a wait for a device."""
 
+import contextlib
 import functools
 import inspect
 import numbers
@@ -7,23 +8,34 @@ import threading
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import timedelta
-from types import FrameType, TracebackType
-from typing import Any, ParamSpec, TypeVar
+from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType, TracebackType
+from typing import Any, NoReturn, ParamSpec, TypeVar, cast
 
 from pgsim.errors import UsageError
 from pgsim.faults.values import MAX_SECONDS, shown
+from pgsim.guard.tasks import GuardedTask
 from pgsim.guard.watch import Limit, Watch, run_uninterrupted
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_CONTEXT_MANAGER_CODE = [
+    decorate(cast(Any, print)).__code__
+    for decorate in (contextlib.contextmanager, contextlib.asynccontextmanager)
+]
+_LAZY_RESULTS = (
+    *(GeneratorType, CoroutineType, AsyncGeneratorType),
+    *(contextlib.ContextDecorator, contextlib.AsyncContextDecorator),
+)
+
 
 class timeout:
     """Raises TimeoutError in the block or function once `seconds` have passed.
 
-    If the thread has not noticed within half a second and `abort` is set, the process's NCCL
-    communicators are aborted, or its NPU is stopped. If the block still runs `grace` seconds after
-    the limit, every thread's stack is printed, and with `kill` the process gets SIGKILL.
+    If the thread cannot take the error because it waits for a stuck device, and `abort` is set,
+    the process's NCCL communicators are aborted, or its NPU is stopped. If the block still runs
+    `grace` seconds after the limit, every thread's stack is printed, and with `kill` the process
+    gets SIGKILL.
     """
 
     def __init__(
@@ -39,7 +51,7 @@ class timeout:
         self._limit = Limit(
             _seconds("seconds", seconds), name or "a block", abort, _seconds("grace", grace), kill
         )
-        self._watches: dict[int, list[Watch]] = {}
+        self._watches: dict[object, list[Watch]] = {}
 
     def __enter__(self) -> "timeout":
         run_uninterrupted(self._begin)
@@ -55,26 +67,23 @@ class timeout:
 
     def _begin(self) -> None:
         watch = Watch(self._limit, _is_guard_code)
-        self._watches.setdefault(threading.get_ident(), []).append(watch)
+        self._watches.setdefault(_caller(), []).append(watch)
 
     def _end(self, raised: BaseException | None) -> None:
-        watches = self._watches[threading.get_ident()]
+        # An asynchronous generator's block may end in another task than the one that began it.
+        caller = _caller() if _caller() in self._watches else next(iter(self._watches))
+        watches = self._watches[caller]
         watch = watches.pop()
         if not watches:
-            del self._watches[threading.get_ident()]
+            del self._watches[caller]
         watch.end(raised)
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
-        lazy = (
-            inspect.iscoroutinefunction,
-            inspect.isgeneratorfunction,
-            inspect.isasyncgenfunction,
-        )
-        if any(test(function) for test in lazy):
-            raise UsageError(
-                f"{shown(function)} returns before its body runs, so there is nothing to guard; "
-                "put `with pgsim.timeout(...)` round the code that runs it"
-            )
+        is_context_manager = getattr(function, "__code__", None) in _CONTEXT_MANAGER_CODE
+        if _is_lazy(function) or is_context_manager:
+            _refuse_lazy(function)
+        # Another decorator may run a generator or a coroutine to its end, or just pass it on.
+        wraps_lazy = _is_lazy(inspect.unwrap(function))
         guard = timeout(self._limit.seconds)
         name = self._limit.name if self._is_named else getattr(function, "__name__", "a function")
         guard._limit = replace(self._limit, name=name)
@@ -82,9 +91,29 @@ class timeout:
         @functools.wraps(function)
         def guarded(*args: P.args, **kwargs: P.kwargs) -> R:
             with guard:
-                return function(*args, **kwargs)
+                result = function(*args, **kwargs)
+            if wraps_lazy and isinstance(result, _LAZY_RESULTS):
+                _refuse_lazy(function)
+            return result
 
         return guarded
+
+
+def _caller() -> object:
+    """The tasks of one thread may leave their blocks in any order."""
+    return threading.get_ident(), GuardedTask.current()
+
+
+def _is_lazy(function: object) -> bool:
+    tests = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+    return any(test(function) for test in tests)
+
+
+def _refuse_lazy(function: object) -> NoReturn:
+    raise UsageError(
+        f"{shown(function)} returns before its body runs, so there is nothing to guard; put "
+        "`with pgsim.timeout(...)` inside it, or round the code that runs it"
+    )
 
 
 def _seconds(name: str, value: object) -> float:

@@ -1,13 +1,20 @@
+import asyncio
 import contextlib
 import fcntl
+import functools
+import math
+import os
 import signal
+import sys
 import threading
 import time
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 import pgsim
+from pgsim.guard.waits import is_in_host_call
 
 
 def spin():
@@ -146,40 +153,167 @@ def test_a_wait_that_holds_the_gil_gets_its_stack_printed(python, kill, status):
 
 @pytest.mark.every_device
 @pytest.mark.legacy_class
-def test_it_frees_a_device_wait_behind_a_hung_collective(python):
-    result = python("""
+@pytest.mark.parametrize("waiter", ["thread", pytest.param("main", marks=pytest.mark.slow)])
+def test_it_aborts_only_for_a_thread_that_waits_for_a_stuck_device(python, waiter):
+    result = python(f"""
+        import concurrent.futures, ctypes, time
         import pgsim.SimulatedProcessGroup, torch
         group = pgsim.SimulatedProcessGroup()
         x = torch.ones(1, device=torch.accelerator.current_accelerator())
+        pool = concurrent.futures.ThreadPoolExecutor()
+
+        def guard(name, wait):
+            try:
+                with pgsim.timeout(0.1, name, grace=100):
+                    wait()
+            except TimeoutError as error:
+                print(error)
+
+        group.allreduce([x]).wait()
+        pool.submit(guard, "native call", lambda: ctypes.CDLL(None).usleep(900_000)).result()
         group.inject("hang")
-        try:
-            with pgsim.timeout(0.2, "step"):
-                group.allreduce([x]).wait()
-                x.item()
-        except TimeoutError as error:
-            print(error)
+        group.allreduce([x]).wait()
+        pool.submit(guard, "upload", lambda: time.sleep(1.3)).result()
+        if {waiter == "main"}:
+            guard("step", lambda: x.item())
+        else:
+            pool.submit(guard, "step", lambda: x.item()).result()
     """)
-    assert "step passed its limit of 0.2 s on rank 0; its comm" in result.stdout, result.stderr
+    limit = "passed its limit of 0.1 s on rank 0"
+    assert [line for line in result.stdout.splitlines() if limit in line] == [
+        f"native call {limit}",
+        f"upload {limit}",
+        f"step {limit}; its communicators were aborted to free it",
+    ], result.stderr
+
+
+@pytest.mark.slow
+def test_it_frees_a_blocking_wait_under_a_simulated_timeout(torch):
+    group = pgsim.SimulatedProcessGroup("nccl", blocking_wait=True)
+    x = torch.ones(1, device="cuda")
+    group.simulate_timeout()
+    with pytest.raises(TimeoutError, match="were aborted"), pgsim.timeout(0.2, grace=100):
+        group.allreduce([x]).wait()
+
+
+@pytest.mark.parametrize(
+    ("source", "on_host"),
+    [
+        ("lock.acquire()", True),
+        ("held.lock.acquire(True, timeout=max(100, 2 * 50))", True),
+        ("acquire(*[True], **{})", True),
+        ("with lock: pass", True),
+        ("os.read(pipe, 1)", True),
+        ("file.read(1)", True),
+        # Each of these might as well be waiting for a tensor's value.
+        ("math.isnan(tensor)", False),
+        ("float(tensor)", False),
+        ("if tensor: pass", False),
+        ("tensor.item()", False),
+        ("lock.locked().__class__(tensor)", False),
+        ("time.sleep(tensor.item())", False),
+    ],
+)
+def test_a_host_call_is_told_from_what_may_be_a_device_wait(source, on_host):
+    lock, started, (pipe, writer) = threading.Lock(), threading.Event(), os.pipe()
+    block = staticmethod(lock.acquire)
+    as_float = staticmethod(functools.partial(next, map(float, iter(lock.acquire, None))))
+    tensor = type("Tensor", (), {"__bool__": block, "__float__": as_float, "item": block})()
+    with open(pipe, "rb", buffering=0) as file, open(writer, "wb", buffering=0) as other_end:
+        names = {**globals(), **locals(), "math": math, "held": SimpleNamespace(lock=lock)}
+        exec(f"def wait(acquire):\n started.set()\n {source}", names)
+        lock.acquire()
+        thread = threading.Thread(target=names["wait"], args=[lock.acquire])
+        # The thread then keeps the GIL until it blocks.
+        interval = sys.getswitchinterval()
+        sys.setswitchinterval(100)
+        try:
+            thread.start()
+            started.wait()
+            assert is_in_host_call(sys._current_frames()[thread.ident]) == on_host
+        finally:
+            sys.setswitchinterval(interval)
+            lock.release()
+            other_end.write(b"x")
+            thread.join()
+
+
+@pytest.mark.parametrize("on_main_thread", [True, False])
+def test_in_a_coroutine_the_error_reaches_its_own_task_and_no_other(on_main_thread):
+    shared = pgsim.timeout(0.05, "shared")
+
+    async def guarded(guard, wait):
+        try:
+            with guard:
+                await wait()
+        except TimeoutError as error:
+            await asyncio.sleep(0)  # No cancellation is left over.
+            return str(error).split()[0]
+        return "in time"
+
+    def forever():
+        return asyncio.sleep(200)
+
+    async def busy():
+        spin()
+
+    async def nested():
+        with pgsim.timeout(200):
+            await forever()
+
+    async def main():
+        assert await asyncio.gather(
+            guarded(shared, forever),
+            guarded(pgsim.timeout(200), lambda: asyncio.sleep(0.2)),
+            guarded(shared, nested),
+        ) == ["shared", "in time", "shared"]
+        assert await guarded(pgsim.timeout(0.05, "busy"), busy) == "busy"
+        task = asyncio.ensure_future(guarded(pgsim.timeout(200), forever))
+        await asyncio.sleep(0)
+        task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled()
+
+    if on_main_thread:
+        asyncio.run(main())
+    else:
+        assert in_thread(lambda: asyncio.run(main())) == []
 
 
 @pytest.mark.parametrize("seconds", [0, -1, float("nan"), "10", None, spin])
 def test_a_bad_limit_is_refused(seconds):
     with pytest.raises(pgsim.UsageError, match=r"seconds is .*; expected a number"):
         pgsim.timeout(seconds)
+    if seconds != 0:
+        with pytest.raises(pgsim.UsageError, match=r"seconds is .*; expected a number"):
+            pgsim.llm_timeout(seconds)
 
 
-def test_a_coroutine_function_is_refused():
+def test_a_function_that_returns_before_its_body_runs_is_refused():
     async def later():
-        pass
+        yield
 
+    def numbers():
+        yield 1
+
+    for lazy in (
+        asyncio.sleep,
+        numbers,
+        contextlib.contextmanager(numbers),
+        contextlib.asynccontextmanager(later),
+    ):
+        with pytest.raises(pgsim.UsageError, match="nothing to guard"):
+            pgsim.timeout(200)(lazy)
+    wrap = functools.wraps(numbers)
     with pytest.raises(pgsim.UsageError, match="nothing to guard"):
-        pgsim.timeout(1)(later)
+        pgsim.timeout(200)(wrap(lambda: iter(numbers())))()
+    assert pgsim.timeout(200)(wrap(lambda: list(numbers())))() == [1]
 
 
 @pytest.mark.parametrize(
     ("env", "expected"),
     [
-        ({"NCCL_TIMEOUT": "5"}, "1800.0 None slept timed_out"),
+        ({"NCCL_TIMEOUT": "5"}, "1800.0 None timed_out timed_out"),
         ({"INTERNLM_ENABLE_TIMEOUT": "", "NCCL_TIMEOUT": "5"}, "5.0 1 slept timed_out"),
     ],
 )

@@ -1,16 +1,23 @@
 """Frees a thread that waits for a device, by ending the collectives that the device is stuck on."""
 
+import atexit
+import contextlib
 import functools
 import sys
 import threading
+import time
+import weakref
 from collections.abc import Callable
 from typing import Any
 
+Abort = Callable[[], object]
 
-def current_npu() -> int | None:
-    """It has to be asked on the guarded thread."""
-    npu = getattr(sys.modules.get("torch_npu"), "npu", None)
-    return npu.current_device() if npu is not None and npu.is_initialized() else None
+# Work that is still there after this long counts as stuck.
+_SECONDS_TO_FINISH = 0.5
+
+withholding: "weakref.WeakSet[Any]" = weakref.WeakSet()
+"""Backends under `simulate_timeout()`. A wait for their work blocks though the device is idle."""
+_helpers: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 
 
 def rank() -> int | None:
@@ -19,17 +26,53 @@ def rank() -> int | None:
     return dist.get_rank() if dist and is_initialized and is_initialized() else None
 
 
-def aborts(npu: int | None) -> list[Callable[[], object]]:
-    found: list[Callable[[], object]] = [backend.abort for backend in _nccl_backends()]
-    if npu is not None:
-        found.append(functools.partial(sys.modules["torch_npu"].npu.stop_device, npu))
-    return found
+def aborts_for_stuck_devices() -> list[Abort]:
+    """Empty if the devices finish what they have been given. It takes up to half a second."""
+    if (npu := _initialised("torch_npu.npu")) is not None:
+        stuck = _stuck_devices(npu, npu.memory_reserved)
+        return [functools.partial(npu.stop_device, index) for index in stuck]
+    backends, cuda = _nccl_backends(), _initialised("torch.cuda")
+    if not backends or cuda is None:
+        return []
+    is_stuck = bool(_stuck_devices(cuda, sys.modules["torch"]._C._cuda_hasPrimaryContext))
+    return [backend.abort for backend in backends if is_stuck or backend in withholding]
 
 
-def start_together(calls: list[Callable[[], object]]) -> None:
-    """One abort can wait for another communicator's stuck work, so none may wait its turn."""
-    for call in calls:
-        threading.Thread(target=call, name="pgsim.timeout abort", daemon=True).start()
+def start_together(calls: list[Abort]) -> list[threading.Thread]:
+    """One call can wait for another communicator's stuck work, so none may wait its turn."""
+    threads = [threading.Thread(target=c, name="pgsim.timeout helper", daemon=True) for c in calls]
+    for thread in threads:
+        thread.start()
+        _helpers.add(thread)
+    return threads
+
+
+@atexit.register
+def _let_helpers_return() -> None:
+    """A thread that comes back from torch while Python is exiting aborts the process."""
+    for thread in list(_helpers):
+        thread.join(1)
+
+
+def _initialised(name: str) -> Any:
+    module = sys.modules.get(name)
+    return module if getattr(module, "is_initialized", bool)() else None
+
+
+def _stuck_devices(module: Any, is_in_use: Callable[[int], object]) -> list[int]:
+    def finish_work(index: int) -> None:
+        # A device that has failed raises, and so holds nobody up.
+        with contextlib.suppress(RuntimeError):
+            # To synchronise an unused device would make a context on it.
+            if is_in_use(index):
+                module.synchronize(index)
+
+    indices = range(module.device_count())
+    probes = start_together([functools.partial(finish_work, index) for index in indices])
+    deadline = time.monotonic() + _SECONDS_TO_FINISH
+    for probe in probes:
+        probe.join(max(deadline - time.monotonic(), 0))
+    return [index for index in indices if probes[index].is_alive()]
 
 
 def _nccl_backends() -> list[Any]:

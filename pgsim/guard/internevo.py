@@ -45,11 +45,16 @@ if _IS_ENABLED:
 def llm_timeout(
     seconds: float = 0, func_name: str | None = None
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
-    """A name in InternEvo's table takes its limit from there. Zero means no limit."""
+    """While InternEvo's table is enabled, a name in it takes its limit from there.
+
+    Any other call has the limit that it gives, where zero means none.
+    """
+    if seconds != 0:
+        timeout(seconds)  # It refuses a bad limit.
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         name = func_name or function.__name__
-        limit = _NAMED_LIMITS[name] * _IS_ENABLED if name in _NAMED_LIMITS else seconds
+        limit = _NAMED_LIMITS.get(name, seconds) if _IS_ENABLED else seconds
         guarded = timeout(limit, name)(function) if limit > 0 else function
 
         @functools.wraps(function)

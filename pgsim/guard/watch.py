@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,11 +13,15 @@ from typing import Any, ClassVar
 
 from pgsim.guard import communicators
 from pgsim.guard.last_resort import LastResort
+from pgsim.guard.tasks import GuardedTask
+from pgsim.guard.waits import is_in_host_call
 
 # It is ignored by default, so one that arrives late does no harm.
 _INTERRUPT = signal.SIGURG
 # A thread that has not noticed by then is in a wait that a signal does not end.
-_SECONDS_TO_NOTICE = 0.5
+_SECONDS_TO_NOTICE = 0.25
+# A task that its loop has not cancelled by then may be blocking that loop.
+_SECONDS_TO_CANCEL = 0.05
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ class Watch:
         self._is_guard_code = is_guard_code
         self._thread = threading.get_ident()
         self._is_main = threading.current_thread() is threading.main_thread()
-        self._npu = communicators.current_npu() if limit.abort else None
+        self._task = GuardedTask.current()
         self._rank = communicators.rank()
         self._has_aborted = False
         self._error: TimeoutError | None = None
@@ -93,13 +98,16 @@ class Watch:
         ending = [self]
         if self._expired and not self._is_main and self in self._nest:
             # Its error may have landed at the start of an inner guard's exit, and skipped that.
-            ending = self._nest[self._nest.index(self) :]
+            later = self._nest[self._nest.index(self) :]
+            ending = [watch for watch in later if watch._task == self._task]
         for watch in ending:
             watch._disarm()
         if self._owns_handler():
             signal.signal(_INTERRUPT, Watch._previous_handler or signal.SIG_DFL)
         # An interrupt or an exit goes on its way. Any other error is taken as a symptom.
         is_symptom = isinstance(raised, Exception) and raised is not self._error
+        if self._task is not None and self._task.withdraw_cancellation(raised):
+            is_symptom = True
         if self._expired and (raised is None or is_symptom):
             raise TimeoutError(self._message()) from raised
 
@@ -117,30 +125,69 @@ class Watch:
     def _message(self) -> str:
         rank = communicators.rank() if self._rank is None else self._rank
         rank_text = os.environ.get("RANK", "0") if rank is None else rank
-        aborted = "; its communicators were aborted to free it" * self._has_aborted
+        aborted = "; its communicators were aborted to free it" if self._has_aborted else ""
         limit = self._limit
         return f"{limit.name} passed its limit of {limit.seconds:g} s on rank {rank_text}{aborted}"
 
     def _enforce(self) -> None:
         if self._ended.wait(self._limit.seconds):
             return
+        if self._task is None:
+            self._interrupt()
+        else:
+            self._interrupt_task(self._task)
+        while self._limit.abort and not self._noticed.wait(_SECONDS_TO_NOTICE):
+            if self._abort_if_waiting_for_device():
+                return
+
+    def _interrupt(self) -> None:
         with self._gate:
-            if self._ended.is_set:
+            if self._noticed.is_set:
                 return
             self._expired = True
             if self._is_main:
                 signal.pthread_kill(self._thread, _INTERRUPT)
             else:
                 self._raise_in_thread(self._exception_class())
-        if not self._noticed.wait(_SECONDS_TO_NOTICE) and self._limit.abort:
-            aborts = communicators.aborts(self._npu)
-            self._has_aborted = bool(aborts)
-            communicators.start_together(aborts)
+
+    def _interrupt_task(self, task: GuardedTask) -> None:
+        """An error sent to the thread while the task awaits would land in the loop, or in another
+        task. So the task is cancelled, unless it is the one that keeps the loop from doing that.
+        """
+
+        def cancel() -> None:
+            with self._gate:
+                if not self._noticed.is_set:
+                    self._noticed.set()
+                    task.cancel()
+
+        with self._gate:
+            self._expired = not self._ended.is_set
+        if not task.call_in_loop(cancel):
+            self._last_resort.cancel()  # The block was abandoned with its loop.
+            self._noticed.set()
+        while not self._noticed.wait(_SECONDS_TO_CANCEL):
+            if task.is_running:
+                self._interrupt()
+                return
+
+    def _abort_if_waiting_for_device(self) -> bool:
+        """It must be in a call that can wait for a device, and a device must be stuck meanwhile."""
+        frame = sys._current_frames().get(self._thread)
+        if frame is None or is_in_host_call(frame):
+            return frame is None
+        aborts = communicators.aborts_for_stuck_devices()
+        if not aborts or self._noticed.is_set:
+            return False
+        self._has_aborted = True
+        communicators.start_together(aborts)
+        return True
 
     @staticmethod
     def _on_interrupt(number: int, frame: FrameType | None) -> None:
-        due = [w for w in _this_thread.watches if w._expired and not w._noticed.is_set]
-        if not due and callable(Watch._previous_handler):
+        expired = [w for w in _this_thread.watches if w._expired and not w._noticed.is_set]
+        due = [watch for watch in expired if watch._task is None or watch._task.is_running]
+        if not expired and callable(Watch._previous_handler):
             Watch._previous_handler(number, frame)
         elif due and due[0]._is_guard_code(frame):
             # Raising here would skip a guard's own clean-up.
