@@ -6,12 +6,14 @@ from typing import Any
 import torch
 
 from pgsim._boot.sitecustomize import log_event
+from pgsim.rank import dynamo
 
 _BACKEND = "aot_eager"
 
 
 def compile_without_kernels() -> None:
     """Dynamo and AOTAutograd still run, so graphs break and recompile as they would."""
+    dynamo.hide_own_code()
     wrapper: Any = torch._TorchCompileInductorWrapper
     with_inductor = wrapper.__call__
 

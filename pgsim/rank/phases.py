@@ -12,15 +12,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
-from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
-from torch.optim.optimizer import (
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
+from torch.optim.optimizer import Optimizer
 
 from pgsim.native.extension import Extension
-from pgsim.rank import steps
+from pgsim.rank import dynamo, steps
 from pgsim.rank.effects import corrupt_a_gradient, leaves_of
+from pgsim.rank.forwards import follow_forwards
 from pgsim.rank.wrapping import around
 
 
@@ -33,15 +30,17 @@ def follow(extension: Extension, phase: str) -> None:
         "destroy": _follow_destroy,
         "abort": _follow_abort,
     }
+    dynamo.hide_own_code()
     followers[phase](extension)
 
 
 @contextlib.contextmanager
 def _in_phase(extension: Extension, phase: str) -> Iterator[None]:
-    outer = extension.set_phase(phase)
+    if (outer := extension.set_phase(phase)) == phase:
+        yield  # Whoever began it ends it, even on another thread.
+        return
     try:
-        if outer != phase:
-            extension.reach("phase")
+        extension.reach("phase")
         yield
     finally:
         extension.set_phase(outer)
@@ -115,46 +114,35 @@ def follow_backward(extension: Extension) -> BackwardFollower:
     return BackwardFollower(extension)
 
 
-class _HookedPhase:
-    """A phase that one hook begins and another ends."""
-
-    def __init__(self, extension: Extension, phase: str) -> None:
-        self._extension, self._phase = extension, phase
-
-    def begin(self, *_: object) -> None:
-        self._extension.set_phase(self._phase)
-        try:
-            self._extension.reach("phase")
-        except BaseException:
-            self.end()
-            raise
-
-    def end(self, *_: object) -> None:
-        self._extension.set_phase("")
-
-
 @functools.cache
 def _follow_forward(extension: Extension) -> None:
-    forward, counter = _HookedPhase(extension, "forward"), steps.count_steps(extension)
-
-    def before(*_: object) -> None:
-        if steps.is_outermost_forward():
-            counter.start_step_if_due()  # Its own hook may come later than this one.
-            forward.begin()
-
-    def after(*_: object) -> None:
-        if steps.is_outermost_forward():
-            forward.end()
-
-    register_module_forward_pre_hook(before)
-    register_module_forward_hook(after, always_call=True)
+    steps.count_steps(extension)
+    follow_forwards().run_inside(lambda: _in_phase(extension, "forward"))
+    # A compiled function can hold a whole step, of which these two are not the forward.
+    follow_backward(extension)
+    _follow_optimizer(extension)
 
 
 @functools.cache
 def _follow_optimizer(extension: Extension) -> None:
-    optimizer = _HookedPhase(extension, "optimizer")
-    register_optimizer_step_pre_hook(optimizer.begin)
-    register_optimizer_step_post_hook(optimizer.end)
+    """torch calls no hook after a step that raises, so this wraps the step itself."""
+
+    def in_phase(step: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(step)
+        def step_in_phase(*args: Any, **kwargs: Any) -> Any:
+            counter.start_step_without_gradients()
+            with _in_phase(extension, "optimizer"):
+                return step(*args, **kwargs)
+
+        return step_in_phase
+
+    counter = steps.count_steps(extension)
+    for kind in set(steps.optimizers_in_use()):
+        kind.step = in_phase(kind.step)  # type: ignore[method-assign]
+    add_hooks = Optimizer.profile_hook_step
+    Optimizer.profile_hook_step = staticmethod(  # type: ignore[method-assign,assignment]
+        lambda step: in_phase(add_hooks(step))
+    )
 
 
 def _follow_functions(extension: Extension, phase: str, *functions: tuple[Any, str]) -> None:

@@ -1,56 +1,56 @@
-"""Counts training steps, with torch's global hooks."""
+"""Counts training steps. One starts at the first training forward after an optimizer's step."""
 
 import functools
-import inspect
 import os
+from collections.abc import Iterator
 
-import torch
-from torch.nn.modules.module import register_module_forward_pre_hook
-from torch.optim.optimizer import register_optimizer_step_post_hook
-from torch.utils.hooks import RemovableHandle
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from pgsim.native.extension import Extension
-
-_MODULE_CALL = torch.nn.Module._call_impl.__code__
+from pgsim.rank.forwards import follow_forwards
 
 
 class StepCounter:
-    """The forward hook exists only between an optimizer's step and the next forward.
-
-    The rest of the time, modules take the path that they would without pgsim.
-    """
-
     def __init__(self, extension: Extension) -> None:
         self._extension = extension
-        self._forward_hook: RemovableHandle | None = None
+        self._forwards = follow_forwards()
         self._await_forward()
+        register_optimizer_step_pre_hook(self.start_step_without_gradients)
         register_optimizer_step_post_hook(self._await_forward)
         os.register_at_fork(after_in_child=self._await_forward)  # A child counts from 1.
 
     def _await_forward(self, *_: object) -> None:
-        if self._forward_hook is None:
-            self._forward_hook = register_module_forward_pre_hook(self.on_forward)
+        self._has_only_evaluated = False
+        self._forwards.tell(self._on_forward)
 
-    def on_forward(self, *_: object) -> None:
-        if is_outermost_forward():
-            self.start_step_if_due()
+    def _on_forward(self, records_gradients: bool) -> None:
+        # A process with no optimizer only infers, and all that it does is step 1.
+        if records_gradients or not (self._has_only_evaluated or any(optimizers_in_use())):
+            self._start_step()
+        else:
+            self._has_only_evaluated = True
 
-    def start_step_if_due(self) -> None:
-        hook, self._forward_hook = self._forward_hook, None
-        if hook is not None:
-            hook.remove()
-            self._extension.start_step()
+    def start_step_without_gradients(self, *_: object) -> None:
+        """Some methods train with none. That looks like evaluation until the optimizer steps."""
+        if self._has_only_evaluated:
+            self._start_step()
+
+    def _start_step(self) -> None:
+        self._has_only_evaluated = False
+        self._forwards.tell(None)
+        self._extension.start_step()
 
 
-def is_outermost_forward() -> bool:
-    # Activation checkpointing calls modules again during backward, where an optimizer may step too.
-    if torch.compiler.is_compiling() or torch._C._current_graph_task_id() != -1:
-        return False
-    calls, frame = 0, inspect.currentframe()
-    while frame is not None:
-        calls += frame.f_code is _MODULE_CALL
-        frame = frame.f_back
-    return calls <= 1
+def optimizers_in_use(base: type[Optimizer] = Optimizer) -> Iterator[type[Optimizer]]:
+    """torch wraps a class's `step` in its hooks when the first instance is made."""
+    for kind in base.__subclasses__():
+        if getattr(vars(kind).get("step"), "hooked", False):
+            yield kind
+        yield from optimizers_in_use(kind)
 
 
 @functools.cache
