@@ -13,6 +13,7 @@ from pgsim.faults.catalogue import KINDS, OPS, SIGNALS
 from pgsim.faults.plan import make_plan
 from pgsim.faults.reference import as_markdown, tables
 from pgsim.faults.spec import parse_fault
+from pgsim.words import named
 
 COUNTS = st.integers(1, 10**9).map(str)
 VALUES = {
@@ -71,6 +72,40 @@ def test_any_text_is_a_fault_or_a_usage_error(pieces):
         assert parse_fault(fault.canonical()) == fault
 
 
+@given(st.sets(st.integers(0, 20) | st.integers(0, values.MAX_HOSTS - 1), min_size=1))
+def test_ranks_and_hosts_are_read_as_pgsim_and_torch_print_them(numbers):
+    for text in (named(numbers).partition(" ")[2], str(sorted(numbers))):
+        for written in (text, shlex.quote(text)):
+            fault = parse_fault(f"kill rank={written} host={written} step=3")
+            assert fault.ranks == fault.hosts == tuple(sorted(numbers))
+
+
+@given(
+    st.sampled_from(OPS), st.sampled_from(["", "nccl:", "c10d::_", "OpType=", "dist."]), st.data()
+)
+def test_an_op_is_itself_in_any_case_and_with_any_underscores(op, prefix, data):
+    letters = [data.draw(st.sampled_from([c, "" if c == "_" else c.upper()])) for c in op]
+    assert parse_fault(f"hang rank=0 op={prefix}{''.join(letters)}").value("op") == op
+
+
+@pytest.mark.parametrize(
+    ("printed", "meant"),
+    [
+        ("op=_ALLGATHER_BASE", "op=all_gather_into_tensor"),
+        ("op=nccl:_all_gather_base", "op=all_gather_into_tensor"),
+        ("op=_REDUCE_SCATTER_BASE", "op=reduce_scatter_tensor"),
+        ("op=ALLTOALL_BASE", "op=all_to_all_single"),
+        ("op=nccl:all_reduce_barrier", "op=barrier"),
+        ("op=RECVANYSOURCE", "op=recv"),
+        ("signal=9", "signal=KILL"),
+        ("signal=-11", "signal=SEGV"),
+        ("signal=sigterm", "signal=TERM"),
+    ],
+)
+def test_what_torch_prints_is_accepted(printed, meant):
+    assert parse_fault(f"kill rank=0 {printed}").canonical() == f"kill rank=0 {meant}"
+
+
 @pytest.mark.parametrize(
     ("text", "seconds"),
     [("600", 600), ("600s", 600), ("10M", 600), ("200ms", 0.2), ("1h30m", 5400), (".5 s", 0.5)],
@@ -91,7 +126,16 @@ def test_durations(text, seconds):
         ("hang rank=1 step=0", ["step is '0'", "whole number from 1"]),
         ("hang rank=1 step=", ["step is ''"]),
         ("hang rank=1 step=2 step=3", ["step is given twice"]),
-        ("hang rank=1 op=allreduce", ["op is 'allreduce'", "Did you mean all_reduce?"]),
+        ("hang rank=1 op=ALLREDUSE", ["op is 'ALLREDUSE'", "Did you mean all_reduce?"]),
+        ("hang rank=1 op=COALESCED", ["op is 'COALESCED'", "all_reduce, all_reduce_coalesced"]),
+        ("kill rank=1 signal=7", ["signal is '7'", "KILL, TERM"]),
+        ("hang rank=1, step=3", ["rank is '1,'"]),
+        ("hang rank=1 2", ["'2' is not key=value"]),
+        *[
+            (f"hang rank={text}", [f"rank is '{text}'", "0-2,5"])
+            for text in ("3-1", "1-", "1-2-3", "0-1024", "[]", "[1")
+        ],
+        ("kill host=0-64", ["host is '0-64'", "0-3"]),
         ("comm_error rank=1 code=7", ["code is '7'", "remote, system, internal"]),
         ("hang rank = 1", ["'rank' is not key=value"]),
         ("hang rank='1", ["no closing quotation"]),
@@ -193,6 +237,7 @@ ALIAS_BOMB = "a0: &a0 [x]\n" + "".join(
         ("faults: []\nfaults: []", "'faults' is given twice"),
         ('{"seed": 1, "seed": 2}', "'seed' is given twice"),
         ("faults: [", "line 1, column 10"),
+        ("seed:\N{NO-BREAK SPACE}7\nfaults: []", "line 1 has a no-break space"),
         ("seed: x", "seed is 'x'"),
         ("hosts: 0", "hosts is '0'"),
         ("format: 2\nnews: 1", "from a newer pgsim"),

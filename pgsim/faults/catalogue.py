@@ -30,6 +30,14 @@ OP_ALIASES = {
     "reduce_scatter_single": "reduce_scatter_tensor",
     "isend": "send",
     "irecv": "recv",
+    # The names in torch's logs and dumps that differ by more than case and underscores.
+    "_allgather_base": "all_gather_into_tensor",
+    "allgather_into_tensor_coalesced": "all_gather_into_tensor",
+    "_reduce_scatter_base": "reduce_scatter_tensor",
+    "reduce_scatter_tensor_coalesced": "reduce_scatter_tensor",
+    "alltoall_base": "all_to_all_single",
+    "all_reduce_barrier": "barrier",
+    "recv_any_source": "recv",
 }
 SIGNALS = ("KILL", "TERM", "STOP", "SEGV", "ABRT")
 PHASES = ("init", "forward", "backward", "optimizer", "destroy", "abort")
@@ -80,7 +88,7 @@ TRIGGER_KEYS = (
         "op",
         "all_reduce",
         "A collective, by its torch.distributed name",
-        values.one_of(OPS, OP_ALIASES),
+        values.operation(OPS, OP_ALIASES),
     ),
     Key("group", "default_pg", "A collective, by its group's description or name", values.name),
     Key("seq", "7", "A collective, by the SeqNum that torch logs", _COUNT),
@@ -135,7 +143,7 @@ _SIGNAL = Key(
     "signal",
     "TERM",
     "KILL, TERM, STOP, SEGV or ABRT",
-    values.one_of(SIGNALS, {f"sig{name.lower()}": name for name in SIGNALS}),
+    values.signal_name(SIGNALS),
     default="KILL",
 )
 _STAYS_BUSY = "only a simulated npu stays busy"

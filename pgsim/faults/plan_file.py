@@ -29,7 +29,12 @@ def read_document(path: Path) -> object:
             root = yaml.compose(text, yaml.BaseLoader)
             return root and _expand(root, iter(range(MAX_VALUES, 0, -1)), MAX_DEPTH)
     except yaml.YAMLError as error:
-        raise UsageError(f"it is neither YAML nor JSON: {_describe(error)}") from None
+        reason = _describe(error)
+        # Text that is pasted from a web page has these, and they look like any other space.
+        if (place := text.find("\N{NO-BREAK SPACE}")) >= 0:
+            line = text.count("\n", 0, place) + 1
+            reason += f"; line {line} has a no-break space, where YAML needs a plain one"
+        raise UsageError(f"it is neither YAML nor JSON: {reason}") from None
     except RecursionError:
         raise UsageError(f"it is nested more than {MAX_DEPTH} deep") from None
 

@@ -1,6 +1,7 @@
 """One fault, parsed from `KIND key=value ...` or from a mapping."""
 
 import itertools
+import re
 import shlex
 import signal
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,7 @@ from pgsim.faults.values import MAX_COUNT, Ranks, choices_for, shown
 FaultInput = str | Mapping[str, object]
 
 _COLLECTIVE_KEYS = {"op", "group", "seq"}
+_OPEN_LIST = re.compile(r"(rank|host|between)=.*,", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -132,9 +134,16 @@ def _split(spec: object) -> tuple[str, list[tuple[str, str]]]:
     if not isinstance(spec, str):
         raise UsageError("expected text such as 'hang rank=1 step=3', or a mapping with a kind")
     try:
-        kind, *words = shlex.split(spec) or [""]
+        kind, *pieces = shlex.split(spec) or [""]
     except ValueError as error:
         raise UsageError(str(error).lower()) from None
+    words: list[str] = []
+    for piece in pieces:
+        # A list may be pasted with its spaces, as in rank=0-2, 5.
+        if words and _OPEN_LIST.fullmatch(words[-1]) and "=" not in piece:
+            words[-1] += piece
+        else:
+            words.append(piece)
     for word in words:
         if "=" not in word.strip("=") and not (word.endswith("=") and len(word) > 1):
             raise UsageError(

@@ -6,6 +6,7 @@ Each takes text and raises ValueError with the valid choices, to follow the word
 import contextlib
 import difflib
 import re
+import signal
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Literal
@@ -20,6 +21,7 @@ Ranks = tuple[int, ...] | Literal["all", "random"]
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)"
 _SECONDS_IN = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(rf"({_NUMBER}) *(ms|sec|s|min|m|h|d) *")
+_OP_PREFIX = re.compile(r"^((nccl|hccl|gloo):|c10d::|optype(=|::)|(torch\.distributed|dist)\.)")
 
 
 def shown(value: object) -> str:
@@ -38,7 +40,8 @@ def whole_number(least: int, most: int = MAX_COUNT) -> Callable[[str], int]:
     def parse(text: str) -> int:
         if re.fullmatch(r"[0-9]{1,20}", text) and least <= int(text) <= most:
             return int(text)
-        raise ValueError(f"a whole number from {least}" + (f" to {most}" * (most != MAX_COUNT)))
+        limit = "" if most == MAX_COUNT else f" to {most}"
+        raise ValueError(f"a whole number from {least}{limit}")
 
     return parse
 
@@ -55,10 +58,49 @@ def one_of(choices: Iterable[str], aliases: Mapping[str, str] = {}) -> Callable[
     return parse
 
 
+def operation(choices: Iterable[str], aliases: Mapping[str, str]) -> Callable[[str], str]:
+    """Logs spell one collective as all_reduce, ALLREDUCE, nccl:all_reduce or c10d::allreduce_."""
+    choices = list(choices)
+
+    def bare(text: str) -> str:
+        return _OP_PREFIX.sub("", text.lower()).replace("_", "").replace("-", "")
+
+    known = {bare(word): op for word, op in [*zip(choices, choices, strict=True), *aliases.items()]}
+
+    def parse(text: str) -> str:
+        if bare(text) not in known:
+            raise ValueError(choices_for(text.lower(), choices))
+        return known[bare(text)]
+
+    return parse
+
+
+def signal_name(choices: Iterable[str]) -> Callable[[str], str]:
+    """As in KILL, SIGKILL or 9. Launchers print the exit code of such a process as -9."""
+    choices = list(choices)
+    aliases = {}
+    for choice in choices:
+        number = signal.Signals[f"SIG{choice}"].value
+        aliases.update(dict.fromkeys((f"sig{choice.lower()}", f"{number}", f"-{number}"), choice))
+    return one_of(choices, aliases)
+
+
 def name(text: str) -> str:
     if not text or not text.isprintable():
         raise ValueError("a name, such as default_pg")
     return text
+
+
+def _numbers_below(limit: int, text: str) -> tuple[int, ...]:
+    """From a list of numbers and ranges, as pgsim prints `0-2, 5` and torch `[0, 1]`."""
+    number, found = whole_number(0, limit - 1), set[int]()
+    for part in (text[1:-1] if text[:1] + text[-1:] == "[]" else text).split(","):
+        first, dash, last = (word.strip() for word in part.partition("-"))
+        span = range(number(first), number(last if dash else first) + 1)
+        if not span:
+            raise ValueError("a range that runs upwards")
+        found.update(span)
+    return tuple(sorted(found))
 
 
 def ranks(text: str) -> Ranks:
@@ -67,11 +109,10 @@ def ranks(text: str) -> Ranks:
     if text.lower() == "random":
         return "random"
     try:
-        rank = whole_number(0, MAX_RANKS - 1)
-        return tuple(sorted({rank(part.strip()) for part in text.split(",")}))
+        return _numbers_below(MAX_RANKS, text)
     except ValueError:
         raise ValueError(
-            f"a rank from 0 to {MAX_RANKS - 1}, a list such as 1,3, random or all"
+            f"a rank from 0 to {MAX_RANKS - 1}, a list such as 1,3 or 0-2,5, random or all"
         ) from None
 
 
@@ -109,10 +150,11 @@ def buffer_size(text: str) -> int:
 
 def hosts(text: str) -> tuple[int, ...]:
     try:
-        host = whole_number(0, MAX_HOSTS - 1)
-        return tuple(sorted({host(part.strip()) for part in text.split(",")}))
+        return _numbers_below(MAX_HOSTS, text)
     except ValueError:
-        raise ValueError(f"a host from 0 to {MAX_HOSTS - 1}, or a list such as 0,2") from None
+        raise ValueError(
+            f"a host from 0 to {MAX_HOSTS - 1}, or a list such as 0,2 or 0-3"
+        ) from None
 
 
 def host_pair(text: str) -> tuple[int, ...]:
