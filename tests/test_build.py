@@ -14,6 +14,7 @@ import pytest
 from conftest import ROOT
 
 from pgsim import PgsimError
+from pgsim.native import build, pruning, toolchain
 from pgsim.native.build import ensure_built
 from pgsim.native.installation import Torch, find_vendor_headers, read_torch
 from pgsim.native.symbols import Imports, compare_symbols
@@ -65,6 +66,57 @@ def test_a_missing_header_gets_the_fix(tmp_path, monkeypatch):
         find_vendor_headers(Torch(tmp_path / "torch", "2.14.1", "", "13.0"))
 
 
+def test_each_header_wheel_and_each_source_is_part_of_a_builds_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "_SOURCE", tmp_path)
+    torch, compiler = Torch(tmp_path / "torch", "2.14.1", "", "13.0"), toolchain.find_compiler()
+    headers = ("cuda_runtime_api.h", "crt/host_defines.h", "cccl/cuda/version")
+    files = [
+        *(f"nvidia/cu13/include/{header}" for header in headers),
+        "nvidia/nccl/include/nccl.h",
+        "nvidia_nccl_cu13-2.99.1.dist-info/METADATA",
+        "csrc/core/deep/deeper/part.cpp",
+        "csrc/core/part.h",
+    ]
+    names = set()
+    for name in files:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("changed")
+        names.add(build.locate(torch, compiler).torch_folder)
+    (tmp_path / "csrc/core/part.h").rename(tmp_path / "csrc/core/deep/part.h")
+    names.add(build.locate(torch, compiler).torch_folder)
+    assert len(names) == len(files) + 1
+
+
+def test_only_pgsims_own_builds_are_pruned_and_only_long_after_their_last_use(tmp_path):
+    def make(name, *files, days=pruning.UNUSED_DAYS + 1):
+        (folder := tmp_path / name).mkdir()
+        for file in files:
+            (folder / file).touch()
+        return age(folder, days)
+
+    def age(folder, days):
+        for path in (*folder.iterdir(), folder):
+            os.utime(path, (time.time() - days * 86400,) * 2)
+        return folder
+
+    ours = ("pgsim_torch.so", "libcuda.so.1")
+    make(f"cuda-{'0' * 16}", *ours)
+    kept = {
+        make(f"cuda-{'1' * 16}", *ours, days=pruning.UNUSED_DAYS - 1),
+        make(f"cuda-{'2' * 16}", *ours, "notes.txt"),
+        make(f"cuda-{'3' * 16}"),
+        running := make(f"npu-{'4' * 16}", *ours),
+        other := make("cuda-mine", *ours),
+        link := tmp_path / f"cpu-{'5' * 16}",
+    }
+    link.symlink_to(other)
+    pruning.keep_while_running(running)
+    assert time.time() - running.stat().st_mtime < 86400
+    age(running, 400)
+    pruning.remove_unused(tmp_path)
+    assert set(tmp_path.iterdir()) == kept and len(list(other.iterdir())) == 2
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_build_leaves_nothing(tmp_path, number):
     with subprocess.Popen(
@@ -72,15 +124,15 @@ def test_an_interrupted_build_leaves_nothing(tmp_path, number):
         env={**os.environ, "PGSIM_CACHE": str(tmp_path)},
         stderr=subprocess.PIPE,
         text=True,
-    ) as build:
-        assert any("built" in line for line in build.stderr), "the build showed no progress"
-        compilers = psutil.Process(build.pid).children(recursive=True)
-        build.send_signal(number)
+    ) as builder:
+        assert any("built" in line for line in builder.stderr), "the build showed no progress"
+        compilers = psutil.Process(builder.pid).children(recursive=True)
+        builder.send_signal(number)
     deadline = time.monotonic() + 30
     while any(tmp_path.iterdir()) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert list(tmp_path.iterdir()) == []
-    assert not any(process.is_running() for process in compilers[1:])
+    assert len(compilers) > 1 and not any(process.is_running() for process in compilers[1:])
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 A build happens in a scratch folder and is renamed into place.
 """
 
+import contextlib
 import hashlib
 import os
 import re
@@ -19,8 +20,8 @@ import platformdirs
 from pgsim.errors import PgsimError
 from pgsim.job.process_tree import ProcessTree
 from pgsim.locks import locked_folder
-from pgsim.native import toolchain
-from pgsim.native.installation import Torch, describe_for_cmake, find_torch
+from pgsim.native import pruning, toolchain
+from pgsim.native.installation import Torch, describe_for_cmake, find_torch, header_versions
 from pgsim.native.libraries import Libraries
 
 _PACKAGE = Path(__file__).resolve().parent.parent
@@ -45,9 +46,12 @@ def locate(torch: Torch, compiler: toolchain.Compiler) -> Libraries:
     """Where the libraries for this torch and compiler are, or will be."""
     digest = hashlib.sha256()
     digest.update(repr((torch.identity, compiler.version, _IN_WHEEL)).encode())
-    for pattern in ("CMakeLists.txt", "cmake/*.cmake", "csrc/*/*.cpp", "csrc/*/*.h"):
+    # With a header missing there is no such build, and an attempt at one says what to install.
+    with contextlib.suppress(PgsimError):
+        digest.update(b"\0".join(header_versions(torch)))
+    for pattern in ("CMakeLists.txt", "cmake/**/*.cmake", "csrc/**/*.cpp", "csrc/**/*.h"):
         for source in sorted(_SOURCE.glob(pattern)):
-            digest.update(source.name.encode() + source.read_bytes())
+            digest.update(bytes(source.relative_to(_SOURCE)) + b"\0" + source.read_bytes() + b"\0")
     folder = cache_folder() / f"{torch.device}-{digest.hexdigest()[:16]}"
     return Libraries(torch.device, _PREBUILT or folder, folder)
 
@@ -59,6 +63,7 @@ def is_built(libraries: Libraries) -> bool:
 def ensure_built(device: str | None = None) -> Libraries:
     torch, compiler = find_torch(device), toolchain.find_compiler()
     libraries = locate(torch, compiler)
+    pruning.keep_while_running(libraries.torch_folder)
     if is_built(libraries):
         return libraries
     options = _cmake_options(torch)
@@ -68,7 +73,9 @@ def ensure_built(device: str | None = None) -> Libraries:
                 _say(f"building the simulator for torch {torch.version}; this happens once")
                 if torch.warning:
                     _say(f"warning: {torch.warning}")
+                pruning.remove_unused(libraries.torch_folder.parent)
                 _build(libraries.torch_folder, options, compiler)
+            pruning.keep_while_running(libraries.torch_folder)
     except OSError as error:
         raise PgsimError(
             f"cannot build in {cache_folder()}: {error.strerror}. "

@@ -5,6 +5,7 @@ Run as a module, it prints their folders as JSON for CMake.
 
 import importlib.util
 import json
+import os
 import re
 import shlex
 import sys
@@ -134,25 +135,29 @@ def _get_npu_torch() -> str:
     return f"{_get_cpu_torch()} && {pip_install('torch-npu==' + TESTED_TORCH['npu'])}"
 
 
-def find_vendor_headers(torch: Torch) -> dict[str, Path]:
-    """The folder of each wheel's headers, by the name that CMake knows it by."""
-    if torch.device != "cuda":
-        return {"torch_npu": torch.npu_folder} if torch.npu_folder else {}
+def _header_wheels(torch: Torch) -> dict[str, tuple[str, str, str]]:
+    """Each has a folder, a header in it and a requirement for pip."""
     major = torch.cuda.partition(".")[0]
-    if int(major) < 13:
-        raise PgsimError(
-            f"torch {torch.version} is built for CUDA {torch.cuda}, and pgsim needs CUDA 13. "
-            f"Fix: {get_cuda_torch()}"
-        )
     cuda, pinned = f"nvidia/cu{major}/include", f"=={torch.cuda}.*"
-    wheels = {
+    return {
         "cuda_include": (cuda, "cuda_runtime_api.h", f"nvidia-cuda-runtime{pinned}"),
         "crt_include": (cuda, "crt/host_defines.h", f"nvidia-cuda-crt{pinned}"),
         "cccl_include": (cuda, "cccl/cuda/version", f"nvidia-cuda-cccl{pinned}"),
         "nccl_include": ("nvidia/nccl/include", "nccl.h", f"nvidia-nccl-cu{major}"),
     }
+
+
+def find_vendor_headers(torch: Torch) -> dict[str, Path]:
+    """The folder of each wheel's headers, by the name that CMake knows it by."""
+    if torch.device != "cuda":
+        return {"torch_npu": torch.npu_folder} if torch.npu_folder else {}
+    if int(torch.cuda.partition(".")[0]) < 13:
+        raise PgsimError(
+            f"torch {torch.version} is built for CUDA {torch.cuda}, and pgsim needs CUDA 13. "
+            f"Fix: {get_cuda_torch()}"
+        )
     found, missing = {}, {}
-    for name, (folder, header, requirement) in wheels.items():
+    for name, (folder, header, requirement) in _header_wheels(torch).items():
         # An environment may inherit torch from another and add only the wheels that it lacks.
         places = (Path(site, folder).absolute() for site in [str(torch.folder.parent), *sys.path])
         if place := next((place for place in places if (place / header).exists()), None):
@@ -163,6 +168,20 @@ def find_vendor_headers(torch: Torch) -> dict[str, Path]:
         fix = pip_install(*missing.values())
         raise PgsimError(f"CUDA headers are missing ({', '.join(missing)}). Fix: {fix}")
     return found
+
+
+def header_versions(torch: Torch) -> list[bytes]:
+    """What changes when a wheel of headers does, as it can while torch stays the same."""
+    if torch.device != "cuda":
+        return []
+    versions = []
+    folders = find_vendor_headers(torch)
+    for name, (folder, header, requirement) in _header_wheels(torch).items():
+        site = folders[name].parents[folder.count("/")]
+        wheel = requirement.partition("=")[0].replace("-", "_")
+        versions += [os.fsencode(info.name) for info in sorted(site.glob(f"{wheel}-*.dist-info"))]
+        versions.append((folders[name] / header).read_bytes())
+    return versions
 
 
 def describe_for_cmake(torch: Torch) -> str:
