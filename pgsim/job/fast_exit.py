@@ -20,7 +20,7 @@ from typing import NoReturn
 
 from pgsim._boot.sitecustomize import job_folder
 
-# Even the C++ destructors of torch's libraries copy about 70 MB, so many ranks take turns.
+# Even torch's exit handlers and C++ destructors copy about 100 MB, so many ranks take turns.
 _EXITS_AT_ONCE = 8
 # The wait for a turn has a limit, as one rank's exit may itself wait for another's.
 _SECONDS_TO_WAIT_PER_RANK = 2
@@ -44,16 +44,25 @@ def run_and_exit(program: Callable[[], int], world_size: int) -> NoReturn:
     simulation, pid = Simulation.current, os.getpid()
     assert simulation is not None
     first_object: list[object] = []
-    is_quick = False
+    status, is_quick = 1, False
+
+    def is_at_rest() -> bool:
+        return os.getpid() == pid and not simulation.hardware and simulation.devices_are_idle
+
+    # It runs after the script's own handlers, which may need the other ranks, and before torch's.
+    @atexit.register
+    def take_turns() -> None:
+        if status == 0 and world_size > _EXITS_AT_ONCE and is_at_rest():
+            _wait_for_a_turn(world_size * _SECONDS_TO_WAIT_PER_RANK)
+
     try:
         status = program()
         # Python's exit begins with these two, and they may change what is left to do.
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
-        if os.getpid() == pid and not simulation.hardware and simulation.devices_are_idle:
-            if status == 0 and world_size > _EXITS_AT_ONCE:
-                _wait_for_a_turn(world_size * _SECONDS_TO_WAIT_PER_RANK)
-            is_quick = not dist.is_initialized() and not _needs_whole_teardown(first_object)
+        is_quick = (
+            is_at_rest() and not dist.is_initialized() and not _needs_whole_teardown(first_object)
+        )
     finally:
         if is_quick:
             _leave_parents_modules_standing()
