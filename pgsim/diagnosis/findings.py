@@ -39,6 +39,8 @@ class Finding:
     calls: list[RankCall] = field(default_factory=list)
     waits: list[Wait] = field(default_factory=list)
     attempt: int = 1
+    stack: list[str] = field(default_factory=list)
+    """Where an absent rank was while the others waited, the innermost frame first."""
 
 
 @dataclass(frozen=True)
