@@ -12,6 +12,8 @@ import threading
 import pytest
 from conftest import signals, weights
 
+from pgsim.job.state import read_events
+
 WAITS = """
 import asyncio, ctypes, os, queue, select, selectors, signal, socket, struct, subprocess, sys
 import threading, time
@@ -213,3 +215,26 @@ def test_optimizer_steps_are_progress(run_job, script):
             optimizer.step()
     """)
     assert run_job(job, world_size=1, deadline="5m").outcome == "completed"
+
+
+def test_a_stall_is_sampled_without_disturbing_the_ranks(run_job, script):
+    job = script("""
+        import ctypes, os, time, torch, torch.distributed as dist
+        def loading(): assert ctypes.CDLL(None).sleep(4) == 0
+        def holding_the_gil(): assert ctypes.PyDLL(None).sleep(500) == 0
+        rank = int(os.environ["RANK"])
+        rank and loading()
+        dist.init_process_group("gloo")
+        rank and holding_the_gil()
+        dist.barrier()
+        try:
+            print("a child:", os.waitpid(-1, os.WNOHANG))
+        except ChildProcessError:
+            dist.destroy_process_group()
+    """)
+    run = run_job(job, world_size=2)
+    assert run.exit_code == 0 and "a child" not in run.output, run.output
+    events = read_events(run.folder / "job" / "events.jsonl")
+    texts = [e["text"] for e in events if (e["event"], e["pid"]) == ("stack", run.ranks[1].pid)]
+    places = re.findall(r" in (loading|holding_the_gil)\n", "".join(texts))
+    assert places == ["loading", "holding_the_gil"], texts

@@ -8,6 +8,8 @@
 
 #include "conductor/leap.h"
 #include "conductor/outside.h"
+#include "conductor/ranks.h"
+#include "conductor/stack_schedule.h"
 #include "core/job.h"
 
 namespace pgsim::conductor {
@@ -54,7 +56,8 @@ class Changes {
 
 class Conductor {
  public:
-  Conductor(ClockPage& page, Job& job, int root) : page_(page), job_(job), processes_(root) {}
+  Conductor(ClockPage& page, Job& job, const char* jobFolder, int root)
+      : page_(page), job_(job), processes_(root), ranks_(jobFolder) {}
 
   ~Conductor() { page_.holdsPolls = false; }
 
@@ -67,6 +70,9 @@ class Conductor {
         return true;
       }
       const bool leapt = skips && !isBusy && tryLeap(lastProgress_ + deadline);
+      if (stackSchedule_.takeTurn(now() - lastProgress_, leapt, ranks_.byProcess().size())) {
+        ranks_.askForStacks();
+      }
       page_.holdsPolls = skips && realNow() - realLastWork_ >= kCalm;
       const bool withPolls =
           leapt || !page_.holdsPolls || realNow() - realLastPolls_ >= kHeldPollInterval;
@@ -97,7 +103,7 @@ class Conductor {
     const Nanoseconds allowance =
         kCpuOfWork + static_cast<Nanoseconds>(slots().size()) * kMillisecond;
     if (progressed) {
-      lastProgress_ = now();
+      noteProgress();
     }
     if (activity_.take() || progressed || cpu - cpuAtRest_ > allowance) {
       noteWork();
@@ -105,6 +111,11 @@ class Conductor {
     }
     // A look at every thread is costly, so it waits until none seems to run.
     return (std::exchange(lastCpu_, cpu) != cpu) | (real - realLastWork_ < kSettle);
+  }
+
+  void noteProgress() {
+    lastProgress_ = now();
+    stackSchedule_.restart();
   }
 
   void noteWork() {
@@ -115,7 +126,9 @@ class Conductor {
   }
 
   bool refresh() {
+    ranks_.readLog();
     const bool changed = processes_.refresh();
+    ranks_.dropEnded(processes_);
     if (realNow() - lastRefresh_ >= kRefreshInterval) {
       lastRefresh_ = realNow();
       for (WaitSlot& slot : slots()) {
@@ -135,7 +148,7 @@ class Conductor {
     }
     // Last, as a process that has just started would otherwise be missed.
     if (refresh()) {
-      lastProgress_ = now();
+      noteProgress();
       noteWork();
     }
     if (observe()) {
@@ -220,6 +233,8 @@ class Conductor {
   ClockPage& page_;
   Job& job_;
   Processes processes_;
+  Ranks ranks_;
+  StackSchedule stackSchedule_;
   Outside outside_{processes_};
   Changes<Job::Counter> progress_{job_.counter("progress")};
   Changes<Job::Counter> activity_{job_.counter("activity")};
@@ -259,6 +274,6 @@ void pgsim_start_clock(ClockPage* page) {
 int pgsim_conduct(ClockPage* page, const char* jobFolder, int root, bool skips,
                   Nanoseconds deadline, const std::atomic<int32_t>* stop) {
   Job job(jobFolder);
-  return conductor::Conductor(*page, job, root).run(skips, deadline, *stop);
+  return conductor::Conductor(*page, job, jobFolder, root).run(skips, deadline, *stop);
 }
 }

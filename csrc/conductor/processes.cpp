@@ -19,16 +19,30 @@ const char* afterName(const std::string& stat) {
   return end == std::string::npos ? "X 0" : stat.c_str() + end + 2;
 }
 
+// The process that reads a rank's stacks is pgsim's own. The thread that made it waits for it.
+bool readsStacks(const std::string& stat) {
+  return stat.find(std::string("(") + kStacksThread + ") ") != std::string::npos;
+}
+
 }  // namespace
 
 std::string readFile(const std::string& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  return readRest(file.get());
+}
+
+std::string readRest(int file) {
   std::string text;
   char block[4096];
-  for (ssize_t size; (size = read(file.get(), block, sizeof block)) > 0;) {
+  for (ssize_t size; (size = read(file, block, sizeof block)) > 0;) {
     text.append(block, size);
   }
   return text;
+}
+
+std::string threadName(int thread) {
+  const std::string name = readFile(procPath(thread) + "/comm");
+  return name.substr(0, name.find('\n'));
 }
 
 std::vector<int> numberedEntries(const std::string& folder) {
@@ -53,8 +67,11 @@ bool Processes::refresh() {
 
   std::map<int, int> parentOfNew;
   for (const int id : all) {
-    if (!ids_.contains(id) && !strangers_.contains(id)) {
-      parentOfNew[id] = std::atoi(afterName(readFile(procPath(id) + "/stat")) + 2);
+    if (ids_.contains(id) || strangers_.contains(id)) {
+      continue;
+    }
+    if (const std::string stat = readFile(procPath(id) + "/stat"); !readsStacks(stat)) {
+      parentOfNew[id] = std::atoi(afterName(stat) + 2);
     }
   }
   const auto adopt = [&](const auto& entry) {

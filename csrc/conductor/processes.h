@@ -14,6 +14,8 @@ namespace pgsim::conductor {
 
 // Empty if it cannot be read, as when its process has ended.
 std::string readFile(const std::string& path);
+std::string readRest(int file);
+std::string threadName(int thread);
 std::vector<int> numberedEntries(const std::string& folder);
 inline std::string procPath(int process) { return "/proc/" + std::to_string(process); }
 

@@ -13,6 +13,8 @@ constexpr Nanoseconds kSecond = 1000 * kMillisecond;
 
 // The conductor sends it to a thread whose deadline a leap has brought forward, once that is due.
 inline int nudgeSignal() { return SIGRTMAX - 1; }
+// The name of the thread in each rank that answers a nudge by logging the rank's stacks.
+constexpr char kStacksThread[] = "pgsim_stacks";
 
 // One thread's timed wait. Its times are on the simulated monotonic clock.
 struct alignas(64) WaitSlot {

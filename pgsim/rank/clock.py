@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pgsim._boot.sitecustomize import job_folder
 from pgsim.native.extension import Extension
+from pgsim.rank.wrapping import around
 
 _HEARTBEAT_LIMITS = ("TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC", "TORCH_HCCL_HEARTBEAT_TIMEOUT_SEC")
 STACKS_SIGNAL = signal.SIGRTMAX - 4
@@ -18,10 +19,36 @@ STACKS_SIGNAL = signal.SIGRTMAX - 4
 def follow_job() -> None:
     stacks = os.open(Path(job_folder(), "stacks"), os.O_WRONLY | os.O_APPEND)
     faulthandler.register(STACKS_SIGNAL, stacks, all_threads=True)
+    _serve_stacks_once_a_rank(stacks)
     # torchrun's agent sleeps for 100 ms at a time, and only looks at its ranks in between.
     if _is_launcher():
         with contextlib.suppress(AttributeError):
             ctypes.CDLL(None).pgsim_thread_only_polls()
+
+
+def _serve_stacks_once_a_rank(stacks: int) -> None:
+    """csrc/preload/stack_samples.cpp then logs them whenever the job stalls."""
+    from torch.distributed import distributed_c10d
+
+    log = os.fsencode(Path(job_folder(), "events.jsonl"))
+
+    def serve() -> None:
+        # A launch script may have dropped the preloaded library.
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).pgsim_serve_stacks(log, STACKS_SIGNAL, stacks)
+
+    def serve_if_forked_by_launcher() -> None:
+        if "PGSIM_LAUNCHER_SERVES_ALL_HOSTS" in os.environ and "PGSIM_LAUNCHED" not in os.environ:
+            serve()
+
+    def joining(*_: object, **__: object) -> contextlib.AbstractContextManager[None]:
+        serve()
+        return contextlib.nullcontext()
+
+    if os.environ.get("PGSIM_LAUNCHED", "").endswith(f"@{os.getpid()}"):
+        serve()
+    os.register_at_fork(after_in_child=serve_if_forked_by_launcher)
+    around(distributed_c10d, "init_process_group", joining)
 
 
 def _is_launcher() -> bool:
