@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pgsim.devices import simulate_devices
-    from pgsim.errors import PgsimError, UsageError
+    from pgsim.errors import PgsimError, RunError, UsageError
     from pgsim.guard.internevo import llm_timeout
     from pgsim.job.replay import replay
     from pgsim.job.report import Run
@@ -25,6 +25,7 @@ __version__ = "0.1.0"
 __all__ = [
     "PgsimError",
     "Run",
+    "RunError",
     "SimulatedProcessGroup",
     "UsageError",
     "explore",
@@ -40,6 +41,7 @@ __all__ = [
 _HOMES = {
     "PgsimError": "pgsim.errors",
     "Run": "pgsim.job.report",
+    "RunError": "pgsim.errors",
     "SimulatedProcessGroup": "pgsim.SimulatedProcessGroup",
     "UsageError": "pgsim.errors",
     "explore": "pgsim.search.explore",

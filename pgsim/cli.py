@@ -14,6 +14,7 @@ from pgsim.cli_explore import explore
 from pgsim.cli_options import option
 from pgsim.errors import Interrupted, PgsimError, UsageError
 from pgsim.job.report import EXIT_PGSIM, EXIT_USAGE
+from pgsim.streams import forgive_own_streams
 
 app = typer.Typer(
     add_completion=False,
@@ -72,8 +73,8 @@ def run(
     pgsim run --fault 'hang rank=1 step=3' -- torchrun --nproc-per-node 2 train.py
     pgsim run --fault 'kill rank=random step=2' -n 4 train.py --epochs 1
 
-    Exits with the command's own status, 124 if it hung, 125 if a fault never fired or pgsim
-    failed, and 2 for bad usage or a bad plan.
+    Exits with the command's own status, 124 if it hung, 2 for bad usage or a bad plan, and 125 if
+    the run proves nothing, as when a fault never fired or a call was refused.
     """
     from pgsim.job.output import outlets_to_own_streams
     from pgsim.job.request import make_request
@@ -114,7 +115,7 @@ def report(folder: shared.Folder) -> None:
     Exits with 2 if there is no run that this pgsim can open, and 125 if it was cut short.
     """
     from pgsim.job.folder import RunFolder
-    from pgsim.job.secrets import Secrets
+    from pgsim.job.private import secrets_of
     from pgsim.job.stored import open_stored
     from pgsim.job.summary import summarize
     from pgsim.views import write_views
@@ -125,7 +126,7 @@ def report(folder: shared.Folder) -> None:
     if not RunFolder(stored.run.folder).is_in_use:
         try:
             if stored.flaw or not (page.exists() and trace.exists()):
-                write_views(stored.run, stored.history, Secrets())
+                write_views(stored.run, stored.history, secrets_of(RunFolder(stored.run.folder)))
             print(f"pgsim: the page is {page}")
         except OSError as error:
             print(f"pgsim: cannot write {page}: {error.strerror}", file=sys.stderr)
@@ -211,6 +212,7 @@ def _interrupt(number: int, _: object) -> None:
 
 
 def main() -> None:
+    forgive_own_streams()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # Obey nohup.
             signal.signal(number, _interrupt)

@@ -1,8 +1,17 @@
 """The marker `pgsim`. pytest loads this for every suite, so it imports nothing until it is used."""
 
+from pathlib import Path
 from typing import Any
 
 import pytest
+
+_configs: list[pytest.Config] = []
+
+
+def folder_for_runs() -> Path | None:
+    """While pytest runs, a run that is given no folder goes among its temporary ones."""
+    factory = getattr(_configs[-1], "_tmp_path_factory", None) if _configs else None
+    return None if factory is None else Path(factory.getbasetemp())
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -12,6 +21,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    _configs.append(config)
+    config.add_cleanup(lambda: _configs.remove(config))
     config.addinivalue_line(
         "markers",
         "pgsim(world_size, faults=(), expect='completed', check=None, **options): "

@@ -5,7 +5,7 @@ from collections import Counter
 from pgsim.diagnosis.verdict import diagnose
 from pgsim.job.ranks import RankResult
 from pgsim.record.calls import Call, Group, Site, Step
-from pgsim.record.history import History, Incident, Member, rounds_of
+from pgsim.record.history import History, Incident, Member, mark_what_the_store_kept, rounds_of
 
 
 class Story:
@@ -56,9 +56,9 @@ class Story:
             self.call()
             self.step()
 
-    def happen(self, rank, kind, text="", *, after=0.01, sender=""):
+    def happen(self, rank, kind, text="", *, after=0.01, **fields):
         self.now += after
-        self.members[rank].incidents.append(Incident(self.now, kind, text, sender=sender))
+        self.members[rank].incidents.append(Incident(self.now, kind, text, **fields))
 
     def time_out(self, rank):
         self.happen(rank, "timeout", "Watchdog caught collective operation timeout", after=600)
@@ -68,7 +68,19 @@ class Story:
 
     @property
     def history(self):
-        return History(rounds_of(self.members), self.now)
+        rounds = rounds_of(self.members)
+        mark_what_the_store_kept(rounds)
+        return History(rounds, self.now)
+
+    def restart(self):
+        """Returns the story of the next attempt, whose members are also this one's."""
+        later = Story(len(self.ranks))
+        later.now = self.now + 5
+        for member in later.members:
+            member.start = later.now
+            member.process = RankResult(member.rank, 2, 200 + member.rank, None, None)
+        self.members = self.members + later.members
+        return later
 
     def verdict(self, outcome="failed"):
         diagnosis = diagnose(self.history, outcome)

@@ -38,6 +38,10 @@ STARTS = ["--", "touch", "started"]
         (["-n", "2", "missing.py"], ["'missing.py' does not exist"]),
         (["-n", "2", "--fault", "kill rank=2", __file__], ["rank is 2", "from 0 to 1"]),
         (["no-such-program"], ["'no-such-program' is not a program"]),
+        (["-n", "2", __file__, "--fault=kill rank=1"], ["--fault comes after", "write --"]),
+        (["-m", "json.tool"], ["-m needs -n"]),
+        (["-n", "2", "-m", "a/b"], ["the module is 'a/b'"]),
+        (["--allow-unsimulated", "", *STARTS], ["allow unsimulated is ''"]),
         ([], ["COMMAND"]),
     ],
 )

@@ -1,12 +1,13 @@
 import pytest
-from conftest import JOBS
+from conftest import JOBS, TORCHRUN
 from histories import Story
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pgsim.diagnosis.recovery import detection_and_resumption
 from pgsim.job.ranks import RankResult
-from pgsim.record.history import Member, rounds_of
+from pgsim.record.calls import Group
+from pgsim.record.history import Incident, Member, rounds_of
 
 
 @pytest.fixture
@@ -30,10 +31,106 @@ def test_the_absent_rank_is_named_and_not_the_first_to_time_out(story):
     assert [(wait.call.ranks, wait.on) for wait in story.findings[0].waits] == [([0, 1, 3], [2])]
 
 
-def test_a_mistake_that_mentions_a_timeout_is_the_ranks_own(story):
-    story.block([0])
-    story.happen(0, "exception", "TypeError: f() got an unexpected keyword argument 'timeout'")
-    assert story.verdict() == ("exception", [0])
+@given(st.text(), st.floats(0.01, 500), st.sampled_from(["", "timed out", "Connection reset"]))
+def test_no_wording_or_late_bystander_excuses_a_ranks_own_exception(text, seconds, sound):
+    story = Story(4)
+    story.block(story.but(0))
+    story.happen(2, "exception", f"{text}{sound}", after=seconds, origin="own")
+    assert story.verdict() == ("exception", [2])
+
+
+@pytest.mark.parametrize(
+    ("origin", "seconds", "verdict"),
+    [
+        ("wait", 2, ("absent", [0])),
+        ("store", 2, ("absent", [0])),
+        ("deadline", 2, ("exception", [2])),
+        ("deadline", 60, ("absent", [0])),
+    ],
+)
+def test_an_exception_out_of_a_wait_is_the_victims(story, origin, seconds, verdict):
+    story.block(story.but(0))
+    story.happen(2, "exception", "Error", after=seconds, origin=origin)
+    assert story.verdict() == verdict
+
+
+def test_an_abort_is_a_victims_only_after_its_watchdog_has_spoken(story):
+    story.block(story.but(0))
+    story.happen(2, "signal", "SIGABRT", after=2, sender="itself")
+    assert story.verdict() == ("signal", [2])
+    story.members[2].incidents.insert(0, Incident(story.now - 0.1, "timeout", ""))
+    assert story.verdict() == ("absent", [0])
+
+
+def test_a_rank_that_gave_up_on_the_store_is_not_blamed_with_the_absent_one(story):
+    story.block([0, 1])
+    story.happen(2, "exception", "DistStoreError", after=300, origin="store")
+    assert story.verdict() == ("absent", [3])
+
+
+def test_a_host_that_went_down_is_named(story):
+    for rank in (0, 1):
+        story.happen(rank, "signal", "SIGKILL", sender="outside", hosts=(0,))
+    assert story.verdict() == ("signal", [0, 1])
+    assert story.summary == "host 0 went down, and ranks 0-1 with it"
+
+
+def test_a_stack_from_before_a_ranks_last_call_is_not_given(story):
+    stack = 'Thread 0x1 (most recent call first):\n  File "/jobs/train.py", line {} in {}\n'
+    story.members[2].stacks.append((0, stack.format(5, "prepare")))
+    story.block(story.but(2))
+    story.time_out(0)
+    assert story.verdict() == ("absent", [2]) and "prepare" not in story.summary
+    story.members[2].stacks.append((100, stack.format(1, "pin") + stack.format(7, "save")))
+    story.verdict()
+    assert story.summary.endswith("it was in save at train.py:7")
+
+
+def test_a_call_that_no_peer_matched(story):
+    story.call([1], "send", peer=2)
+    assert story.verdict("completed") == ("none", [])  # Rank 2 may yet come.
+    story.call(op="destroy_process_group", group=story.group(0, 1, 2, 3))
+    assert story.verdict("completed") == ("unmatched", [])
+    story.call([2], "recv", peer=None)
+    assert story.verdict("completed") == ("none", [])
+
+
+def test_each_rank_may_make_only_its_own_group_if_that_works(story):
+    for ranks in ((0, 1), (2, 3)):
+        story.call(op="new_group", group=Group("1/new", "1", ranks), seq=1, count=ranks[0])
+        story.call(group=Group("1/0", "1", ranks))
+    assert story.verdict("completed") == ("none", [])
+    story.block([0], group=Group("1/0", "1", (0, 1)))
+    story.time_out(0)
+    assert story.verdict() == ("absent", [1])
+
+
+def test_what_the_store_kept_from_an_earlier_attempt(story):
+    story.block(story.but(2))
+    story.time_out(0)
+    later = story.restart()
+    later.happen(0, "dump_signal")
+    later.train(3)
+    later.happen(0, "signal", "SIGABRT", after=480, sender="itself")
+    assert story.verdict() == ("absent", [2])
+    assert [(f.attempt, f.cause, f.culprits) for f in story.findings[1:]] == [
+        (2, "stale_store", [])
+    ]
+    assert "aborted the healthy job 480 s later" in story.findings[1].summary
+    later.members[0].incidents.clear()
+    later.happen(1, "peer_lost", sender="process 100")
+    story.verdict()
+    assert "rank 1 found the communicator id of an earlier attempt" in story.findings[1].summary
+
+
+def test_a_job_that_is_stopped_from_above_has_noticed_nothing(story):
+    story.block(story.but(2))
+    start = story.now
+    story.happen(0, "dismissed", "SIGTERM", after=180, sender="launcher")
+    story.happen(0, "exit", "1")
+    assert detection_and_resumption(story.history, start) == (None, None)
+    story.restart()
+    assert detection_and_resumption(story.history, start)[0] == start + 180
 
 
 def test_waits_are_followed_across_groups(story):
@@ -253,6 +350,78 @@ def test_bugs_in_a_real_job_are_found_with_no_fault(run_job):
     assert [line.strip() for line in sources] == ["dist.all_reduce(x)", "dist.all_reduce(x[:2])"]
     raised = run.ranks[1].exception
     assert (raised.type, raised.message) == ("ValueError", "bad batch")
+
+
+SUBTLE_BUGS = {
+    "raises_what_sounds_like_a_timeout": ("exception", [2], "the data server timed out"),
+    "aborts_with_a_call_queued": ("signal", [2], "SIGABRT"),
+    "prints_the_watchdogs_words": ("exit", [2], "exited with 3"),
+    "gives_up_by_its_own_watchdog": ("absent", [1], "never called all_reduce"),
+    "misses_a_monitored_barrier": ("absent", [2], "it was in load_batch at subtle_bugs.py"),
+    "misses_a_send_on_gloo": ("absent", [1], "never called the send that rank 0 waits for"),
+    "passes_another_list_to_new_group": ("groups", [1], "rank 1 called new_group with ranks 0-1"),
+    "bypasses_the_wrapper": ("values", [1], "never agreed"),
+    "never_shares_its_first_weights": ("values", [2], "never agreed"),
+    "calls_from_a_second_thread": ("divergence", [1], "from a second thread"),
+    "calls_on_another_device": ("silent_device", [1], "on device 5, but its communicator is on"),
+    "gathers_with_a_bad_index": ("device_error", [1], "assert in aten::gather"),
+    "sends_to_nobody": ("unmatched", [0], "ranks 1-2 never matched it"),
+}
+
+
+def test_bugs_that_invite_blame_on_the_wrong_rank(run_job):
+    run = run_job(JOBS / "subtle_bugs.py", *SUBTLE_BUGS, world_size=3, restarts=len(SUBTLE_BUGS))
+    firsts = {finding.attempt: finding for finding in reversed(run.diagnosis.findings)}
+    for attempt, (name, (cause, culprits, words)) in enumerate(SUBTLE_BUGS.items(), 1):
+        found = firsts[attempt]
+        assert (found.cause, found.culprits) == (cause, culprits), (name, found)
+        assert words in found.summary
+    assert [frame.split()[0] for frame in firsts[5].stack][:2] == [
+        "load_batch",
+        "misses_a_monitored_barrier",
+    ]
+
+
+@pytest.mark.parametrize(("habit", "count"), [("careless", 1), ("careful", 0)])
+def test_a_step_on_an_aborted_collective_counts_if_its_weights_are_kept(run_job, habit, count):
+    faults = "hang rank=1 op=all_reduce nth=3"
+    run = run_job(JOBS / "aborted_step.py", habit, world_size=2, faults=faults)
+    assert (run.outcome, run.diagnosis.culprits) == ("completed", [1]), run.output
+    wrong = [finding.summary for finding in run.diagnosis.findings if finding.cause == "values"]
+    assert len(wrong) == count and all("aborted, and then saved" in text for text in wrong)
+
+
+def test_a_helper_process_is_no_attempt(run_job, script):
+    job = script("""
+        import os, torch, torch.distributed as dist
+        from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType, async_save
+        if __name__ == "__main__":
+            dist.init_process_group("gloo")
+            kind, path = AsyncCheckpointerType.PROCESS, os.environ["PGSIM_SCRATCH"]
+            state = {"x": torch.ones(4)}
+            async_save(state, checkpoint_id=path, async_checkpointer_type=kind).result()
+            dist.destroy_process_group()
+    """)
+    run = run_job(job, world_size=1, faults="kill rank=0 attempt=2")
+    assert (run.outcome, run.attempts, run.diagnosis.cause) == ("completed", 1, "none"), run.output
+    assert run.faults[0].misses == ["rank 0 had 1 attempt"]
+
+
+@pytest.mark.slow
+@pytest.mark.legacy_class
+def test_torchruns_stale_dump_signal_is_named(run_job, script):
+    job = script("""
+        import os, time, torch, torch.distributed as dist
+        torch.cuda.set_device(rank := int(os.environ["RANK"]))
+        dist.init_process_group("nccl")
+        time.sleep(5 * rank)  # Or else it could find the last attempt's communicator id.
+        for _ in range(60):
+            dist.all_reduce(x := torch.ones(2, device="cuda"))
+            time.sleep(x.sum().item() * 5)
+    """)
+    run = run_job(*TORCHRUN, job, faults="hang rank=1 op=all_reduce nth=2")
+    (stale,) = [finding for finding in run.diagnosis.findings if finding.cause == "stale_store"]
+    assert (run.diagnosis.culprits, stale.attempt) == ([1], 2) and "aborted" in stale.summary
 
 
 @pytest.mark.slow

@@ -50,7 +50,7 @@ SYMPTOMS = {
         (1, r"ncclSystemError[\s\S]*Error while creating shared memory segment")
     ],
     "A restart reads the previous attempt's communicator id": [
-        (1, "socketPollConnect: .*Connection refused")
+        (1, "socketPollConnect: .*Connection refused", "id of an earlier attempt in the store")
     ],
     "NPU: execution timeout": [(1, "EI0002")],
     "NPU: link set-up timeout": [(1, r"HcclAllreduce[\s\S]*EI0006"), (0, "!EI0006")],

@@ -31,6 +31,17 @@ class TestInClass:
     def test_an_assertion_fails_whatever_is_expected(self, rank):
         assert rank + 10 == 10
 
+class Mismatch(AssertionError):
+    pass
+
+@pytest.mark.pgsim(1, expect="failed")
+def test_an_assertion_of_another_class_under_a_failing_clean_up():
+    try:
+        raise Mismatch("differs")
+    finally:
+        print("noise\\n" * 5000)
+        raise OSError("clean-up")
+
 @pytest.mark.pgsim(world_size=1, faults="kill rank=0 step=9")
 def test_never_fires():
     pass
@@ -87,6 +98,7 @@ def test_marked_tests_under_xdist_with_junit_and_their_replay(run_pytest, cli, t
     assert "assert (1 + 10) == 10" in asserted
     expected = {
         "test_never_fires": "failure the fault 'kill rank=0 step=9' never fired",
+        "test_an_assertion_of_another_class_under_a_failing_clean_up": "rank 0: Mismatch: differs",
         "test_skips": "not today",
         "test_wrong_option": "failure pgsim: the marker has no option 'fault'",
         "test_no_size": "failure pgsim: world_size is missing",
@@ -97,6 +109,7 @@ def test_marked_tests_under_xdist_with_junit_and_their_replay(run_pytest, cli, t
     }
     assert {name: text for name, text in expected.items() if text in verdicts[name]} == expected
 
+    assert result.stdout.count("noise") < 50
     again = cli("replay", re.search(r"pgsim replay (\S+)", asserted)[1])
     assert "assert (1 + 10) == 10" in again.stderr and "as the first run did" in again.stderr
 

@@ -129,16 +129,22 @@ def test_a_run_of_the_first_release_opens_and_replays(cli, tmp_path):
     assert (tmp_path / "again" / "plan.json").read_bytes() == (old / "plan.json").read_bytes()
 
 
-def test_a_replay_keeps_options_and_tuning_and_says_if_the_outcome_differs(script, tmp_path):
+def test_a_replay_keeps_options_and_tuning_and_says_if_the_outcome_differs(
+    script, tmp_path, monkeypatch
+):
     job = script(
-        'echo "$TORCH_X $NCCL_API_KEY $PGSIM_DEVICES" "$1"/*; touch "$1/x"; mkdir once', "j"
+        'echo "$TORCH_X$TORCH_Y $MODE $NCCL_API_KEY $PGSIM_DEVICES" "$1"/*; '
+        'touch "$1/x"; mkdir once',
+        "j",
     )
-    env = {**os.environ, "TORCH_X": "kept", "NCCL_API_KEY": "secret"}
+    env = {**os.environ, "TORCH_X": "kept", "MODE": "own", "NCCL_API_KEY": "secret"}
     command = ["sh", job, "{PGSIM_SCRATCH}"]
     first = pgsim.run(command, devices=3, cwd=tmp_path, env=env, out=tmp_path / "first")
+    monkeypatch.setenv("TORCH_Y", "today's")
     again = pgsim.replay(first.folder, out=tmp_path / "again")
     assert (
-        again.output.startswith(f"kept  3 {again.scratch}/*\n") and (again.scratch / "x").exists()
+        again.output.startswith(f"kept own secret 3 {again.scratch}/*\n")
+        and (again.scratch / "x").exists()
     )
     assert "the outcome was completed, and is now failed" in describe_replay(first, again)
     with pytest.raises(pgsim.UsageError, match="in the run to replay"):

@@ -129,7 +129,8 @@ def test_streams_and_arguments_pass_through_untouched(cli, tmp_path):
     result = cli("run", "sh", "-c", shell, "-", "$(x) --out", input=b"in\r\n", text=False)
     assert result.stdout == b"in\r\n\xff$(x) --out"
     assert result.stderr.startswith(b"errpgsim: the job completed")
-    (folder,) = (tmp_path / "pgsim-runs").iterdir()
+    (folder,) = (tmp_path / "pgsim-runs").glob("2*")
+    assert (tmp_path / "pgsim-runs" / ".gitignore").read_text() == "*\n"
     assert len((folder / "output.log").read_bytes()) == len(result.stdout) + 3
 
 
@@ -175,9 +176,12 @@ def test_a_job_with_another_torch_is_not_a_pass(run_job, tmp_path):
     assert run.exit_code == 125 and "has torch 9.9" in run.errors[0]
 
 
-def test_a_fault_that_never_fires_warns_the_caller(tmp_path):
-    with pytest.warns(RuntimeWarning, match="rank 0 never joined a process group"):
-        assert pgsim.run(["true"], faults=["kill rank=0"], out=tmp_path).exit_code == 125
+def test_an_earlier_runs_scratch_is_set_aside(run_job):
+    for text in ("first", "second", "third"):
+        run = run_job("sh", "-c", f'ls "$PGSIM_SCRATCH"; echo {text} > "$PGSIM_SCRATCH/state"')
+        assert run.output == ""
+    kept = [(run.folder / name / "state").read_text() for name in ("scratch-1", "scratch-2")]
+    assert kept == ["first\n", "second\n"]
 
 
 def test_an_earlier_run_is_replaced_but_nothing_else_is(run_job, tmp_path):

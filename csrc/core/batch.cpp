@@ -25,7 +25,7 @@ bool Batch::take(const CollectiveEffect& effect, int rank, int size) {
   }
   const auto found = std::ranges::find_if(buffers, [](Buffer buffer) { return buffer.count != 0; });
   if (found != buffers.end()) {
-    damage.push_back({*found, *effect.corruption});
+    damage.push_back({*found, *effect.corruption, effect.receipt});
   }
   return found != buffers.end();
 }
@@ -39,7 +39,7 @@ void Batch::append(Batch call) {
 }
 
 void Batch::applyDamage(Corruption::In side) const {
-  for (const auto& [buffer, corruption, call] : damage) {
+  for (const auto& [buffer, corruption, receipt, call] : damage) {
     if (corruption.in != side) {
       continue;
     }
@@ -52,6 +52,7 @@ void Batch::applyDamage(Corruption::In side) const {
     const uint64_t before = fingerprint();
     corrupt(buffer.data, buffer.count, buffer.type, corruption);
     call.amendFingerprint(fingerprint() - before);
+    receipt.confirm();
   }
 }
 

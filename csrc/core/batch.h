@@ -21,6 +21,7 @@ struct Batch {
   struct Damage {
     Buffer buffer;
     Corruption corruption;
+    Receipt receipt;
     TracedCall traced{};
   };
   std::vector<Damage> damage{};

@@ -208,6 +208,10 @@ void Communicator::launch(Stream& stream, Batch batch) {
     flight->succeeded = execute(flight->batch);
     if (flight->succeeded) {
       ++progress_;
+    } else if (aborted_) {
+      for (const TracedCall& part : flight->batch.parts) {
+        part.flag(CallRecord::kAborted);
+      }
     } else if (!dropsBatches()) {
       const CommFailure timeout(CommError::BatchTimeout, limits_.describeTimeout());
       fail(timeout);
@@ -224,6 +228,7 @@ bool Communicator::execute(const Batch& batch) {
     part.start();
   }
   for (const CollectiveEffect& effect : batch.effects) {
+    effect.receipt.confirm();
     if (effect.error != CommError::None) {
       logCommFailure(site_.job, effect.message);
       fail(CommFailure(effect.error, effect.message));
@@ -240,7 +245,9 @@ bool Communicator::execute(const Batch& batch) {
       std::ranges::all_of(batch.collectives,
                           [&](const Collective& next) { return collectives_->run(next); }) &&
       transfers_->run(batch.transfers);
-  batch.applyDamage(Corruption::In::Output);
+  if (finished) {
+    batch.applyDamage(Corruption::In::Output);
+  }
   return finished;
 }
 
@@ -293,6 +300,8 @@ void Communicator::fail(const CommFailure& failure) {
     failure_ = failure;
     if (failure.code() == CommError::LinkDown) {
       logLinkFailure(site_.job, failure.what());
+    } else if (failure.code() == CommError::Remote) {
+      site_.job.log("peer_lost", {{"message", failure.what()}});
     }
   }
 }

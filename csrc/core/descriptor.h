@@ -1,6 +1,9 @@
 #pragma once
 
+#include <sys/file.h>
 #include <unistd.h>
+
+#include <cerrno>
 
 namespace pgsim {
 
@@ -18,6 +21,16 @@ class Descriptor {
 
   bool valid() const { return number_ >= 0; }
   int get() const { return number_; }
+
+  // Waits for an exclusive flock, through any signal. Returns whether it has it.
+  [[nodiscard]] bool lock() const {
+    while (flock(number_, LOCK_EX) != 0) {
+      if (errno != EINTR) {
+        return false;
+      }
+    }
+    return true;
+  }
 
  private:
   const int number_;

@@ -1,5 +1,7 @@
 #include "core/device.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "core/job.h"
@@ -16,6 +18,9 @@ bool Device::charge(size_t bytes) {
       return false;
     }
   } while (!usedBytes_.compare_exchange_weak(used, used + bytes));
+  Job::instance().raiseCounterTo(
+      "peak_bytes/" + std::to_string(getpid()) + "/" + std::to_string(index_),
+      static_cast<int64_t>(used + bytes));
   return true;
 }
 
@@ -26,6 +31,7 @@ void* Device::allocate(size_t bytes) {
   std::byte* base = mapPages(bytes);
   if (base == nullptr) {
     refund(bytes);
+    Job::instance().log("host_memory_failed", {{"bytes", static_cast<int64_t>(bytes)}});
     return nullptr;
   }
   memoryMap_.insert({base, bytes, MemoryRange::Kind::Device, index_});

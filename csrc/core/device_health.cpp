@@ -32,7 +32,7 @@ void DeviceHealth::fail(DeviceError error, std::string message) {
   std::unique_lock lock(mutex_);
   if (!failed_) {
     Job::instance().log(error == DeviceError::CommTimeout ? "device_timeout" : "device_failed",
-                        {{"error", describe(error)}});
+                        {{"error", describe(error)}, {"detail", message}});
     change(std::move(lock), {error, std::move(message), Clock::now()});
   }
 }

@@ -22,13 +22,13 @@ std::vector<CollectiveEffect> effectsOnDevice(const std::vector<Fault>& faults) 
     switch (fault.kind) {
       case FaultKind::Hang:
       case FaultKind::Slow:
-        effects.push_back({.holdFor = fault.duration});
+        effects.push_back({.holdFor = fault.duration, .receipt = fault.receipt});
         break;
       case FaultKind::CommError:
-        effects.push_back({std::nullopt, fault.error, describeCommError(fault)});
+        effects.push_back({std::nullopt, fault.error, describeCommError(fault), {}, fault.receipt});
         break;
       case FaultKind::Corrupt:
-        effects.push_back({.corruption = fault.corruption});
+        effects.push_back({.corruption = fault.corruption, .receipt = fault.receipt});
         break;
       case FaultKind::DeviceError:
       case FaultKind::Uce:

@@ -8,6 +8,7 @@
 #include "core/clock.h"
 #include "core/comm_error.h"
 #include "core/corruption.h"
+#include "core/receipt.h"
 
 namespace pgsim {
 
@@ -93,6 +94,8 @@ struct Fault {
 
   // All its fields as JSON, for the effects that are written in Python.
   std::string json;
+  // Set in the copy that a match hands out.
+  Receipt receipt;
 };
 
 // What a fault does to a collective when its turn on the device comes.
@@ -101,6 +104,7 @@ struct CollectiveEffect {
   CommError error = CommError::None;
   std::string message{};
   std::optional<Corruption> corruption{};
+  Receipt receipt{};
 };
 
 // Leaves out the faults that do not act on the device.

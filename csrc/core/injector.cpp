@@ -14,7 +14,7 @@ namespace {
 // These keep the log of a job that runs without end bounded.
 constexpr size_t kMaxGroupsLogged = 64;
 constexpr int64_t kMaxFiringsLogged = 100;
-constexpr int64_t kMaxMomentsLogged = 2000;
+constexpr int64_t kMaxMomentsLogged = 20000;
 
 bool isLeftToCaller(const Fault& fault) {
   switch (fault.kind) {
@@ -71,6 +71,14 @@ void Injector::forgetProcess() {
 }
 
 void Injector::setEffect(FaultKind kind, Effect effect) { effects_[kind] = std::move(effect); }
+
+void Injector::apply(const Fault& fault, const void* backend) {
+  // Beforehand, as some effects never return. A dump_stall acts only if a dump comes.
+  if (fault.kind != FaultKind::DumpStall) {
+    fault.receipt.confirm();
+  }
+  effects_.at(fault.kind)(fault, backend);
+}
 
 uint64_t Injector::arm(Fault fault) {
   std::unique_lock lock(mutex_);
@@ -161,9 +169,10 @@ std::string Injector::setPhase(std::string phase) {
   return std::exchange(position_.phase, std::move(phase));
 }
 
-void Injector::enterCall(const std::string& name) {
+void Injector::enterCall(const std::string& name, const std::string& function) {
   std::unique_lock lock(mutex_);
   position_.calls.insert(name);
+  position_.functions[name] = function;
   reach(lock, {.trigger = Trigger::Call, .call = name});
 }
 
@@ -176,6 +185,9 @@ void Injector::reachLibraryCall(std::string_view op, Communicator& communicator,
   GroupLabel& label = communicator.label();
   if (Ticket* ticket = TicketScope::current()) {
     label = ticket->group;
+    if (ticket->reachedLibrary) {
+      ticket->reachedLibrary->open();
+    }
     std::erase_if(ticket->effects, [&](const CollectiveEffect& effect) {
       return call.take(effect, communicator.rank(), communicator.size());
     });
@@ -200,6 +212,7 @@ void Injector::reachCommInit() {
     moment.seq = ticket->seq;
   }
   for (const Fault& fault : reach(moment)) {
+    fault.receipt.confirm();
     logCommFailure(job_, describeCommError(fault));
     throw CommFailure(fault.error, describeCommError(fault));
   }
@@ -221,20 +234,9 @@ std::vector<Fault> Injector::reach(std::unique_lock<std::mutex>& lock, const Mom
   recordProgress(moment);
   logMoment(moment);
   std::vector<Fault> firing = matcher_.match(position_, moment, only);
-  for (const Fault& fault : firing) {
-    if (!fault.planIndex) {
-      continue;
-    }
-    const int rank = position_.identity->rank;
-    if (++job_.counter("logged/" + std::to_string(*fault.planIndex) + "/" + std::to_string(rank)) <=
-        kMaxFiringsLogged) {
-      const bool kills = fault.kind == FaultKind::Kill || fault.kind == FaultKind::HostDown;
-      job_.log("fired", {{"fault", *fault.planIndex},
-                         {"kills", kills},
-                         {"rank", rank},
-                         {"step", static_cast<int64_t>(position_.step)},
-                         {"op", moment.op},
-                         {"seq", static_cast<int64_t>(moment.seq.value_or(0))}});
+  for (Fault& fault : firing) {
+    if (fault.planIndex) {
+      fault.receipt = receiptFor(fault, moment);
     }
   }
   const void* backendInUse = moment.group == nullptr ? nullptr : moment.group->backend;
@@ -250,14 +252,41 @@ std::vector<Fault> Injector::reach(std::unique_lock<std::mutex>& lock, const Mom
   return firing;
 }
 
+// A firing that had no effect, as when its collective was refused, may come again.
+Receipt Injector::receiptFor(const Fault& fault, const Moment& moment) {
+  const int index = *fault.planIndex;
+  const int rank = position_.identity->rank;
+  const std::string which = std::to_string(index) + "/" + std::to_string(rank);
+  const auto confirm = [&job = job_, index, rank, which, kind = fault.kind, step = position_.step,
+                        op = std::string(moment.op), seq = moment.seq.value_or(0),
+                        function = fault.call ? position_.functions[*fault.call] : ""] {
+    ++job.counter("fired/" + std::to_string(index));
+    if (++job.counter("logged/" + which) <= kMaxFiringsLogged) {
+      job.log("fired", {{"fault", index},
+                        {"kills", kind == FaultKind::Kill || kind == FaultKind::HostDown},
+                        {"whole_host", kind == FaultKind::HostDown},
+                        {"rank", rank},
+                        {"step", static_cast<int64_t>(step)},
+                        {"op", op},
+                        {"seq", static_cast<int64_t>(seq)},
+                        {"function", function}});
+    }
+  };
+  job_.raiseCounterTo("chosen/" + which, 1);
+  return {confirm, [&due = job_.counter("due/" + which)] { --due; }};
+}
+
 void Injector::logMoment(const Moment& moment) {
   static const auto& names = *new std::map<Trigger, std::string_view>{{Trigger::Boundary, "step"},
                                                                       {Trigger::Phase, "phase"},
                                                                       {Trigger::Call, "call"},
                                                                       {Trigger::Collective, "op"}};
   if (!surveys_ || !position_.identity || moment.outsidePlan || moment.inLibrary ||
-      !names.contains(moment.trigger) || ++momentsLogged_ > kMaxMomentsLogged) {
+      !names.contains(moment.trigger) || momentsLogged_ > kMaxMomentsLogged) {
     return;
+  }
+  if (++momentsLogged_ > kMaxMomentsLogged) {
+    return job_.log("survey_cut", {{"rank", position_.identity->rank}});
   }
   job_.log("moment", {{"rank", position_.identity->rank},
                       {"key", names.at(moment.trigger)},
@@ -269,6 +298,10 @@ void Injector::logMoment(const Moment& moment) {
 
 // What lets the supervisor say how close a fault came to firing.
 void Injector::recordProgress(const Moment& moment) {
+  if (!position_.identity && moment.trigger == Trigger::Call &&
+      opsSeen_.emplace(moment.call).second) {
+    job_.log("call_outside_ranks", {{"call", moment.call}});
+  }
   if (!position_.identity || moment.outsidePlan) {
     return;
   }

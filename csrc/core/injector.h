@@ -22,7 +22,7 @@ class Injector {
 
   // Call before any fault of that kind is armed.
   void setEffect(FaultKind kind, Effect effect);
-  void apply(const Fault& fault, const void* backend) { effects_.at(fault.kind)(fault, backend); }
+  void apply(const Fault& fault, const void* backend);
 
   // A local fault that waits for no particular moment fires at once.
   uint64_t arm(Fault fault);
@@ -44,11 +44,11 @@ class Injector {
   void startStep();
   // Returns the phase before. An empty one means none.
   std::string setPhase(std::string phase);
-  void enterCall(const std::string& name);
+  void enterCall(const std::string& name, const std::string& function);
   void leaveCall(const std::string& name);
 
   // Applies the faults that fire, but returns those that act on the collective, communicator or
-  // gradient of this moment, which only the caller has.
+  // gradient of this moment, which only the caller has. It must confirm their receipts.
   std::vector<Fault> reach(const Moment& moment);
 
   // These two are for the stand-ins, and go by the thread's ticket if it has one.
@@ -64,6 +64,7 @@ class Injector {
   void takeRankLocked(Identity identity);
   void startTimer();
   void recordProgress(const Moment& moment);
+  Receipt receiptFor(const Fault& fault, const Moment& moment);
   void logMoment(const Moment& moment);
   // Releases `lock` before any effect runs.
   std::vector<Fault> reach(std::unique_lock<std::mutex>& lock, const Moment& moment,

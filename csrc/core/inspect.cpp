@@ -25,16 +25,28 @@ bool hasFullExponent(const void* data, size_t count, Bits exponent) {
 
 }  // namespace
 
+// Each word counts with an odd weight that depends on its place. Running sums give those weights
+// with no multiplication in the loop.
 uint64_t fingerprintOf(const void* data, size_t bytes) {
-  uint64_t sum = 0;
-  const size_t words = bytes / sizeof sum;
-  for (size_t i = 0; i < words; ++i) {
-    sum += bitsAt<uint64_t>(data, i);
+  constexpr size_t kLanes = 4;
+  uint64_t sums[kLanes] = {};
+  uint64_t sumsOfSums[kLanes] = {};
+  const size_t blocks = bytes / sizeof sums;
+  for (size_t block = 0; block < blocks; ++block) {
+    for (size_t lane = 0; lane < kLanes; ++lane) {
+      const uint64_t word = bitsAt<uint64_t>(data, block * kLanes + lane);
+      sums[lane] += word ^ word >> 32;
+      sumsOfSums[lane] += sums[lane];
+    }
   }
-  for (size_t i = words * sizeof sum; i < bytes; ++i) {
-    sum += uint64_t{bitsAt<uint8_t>(data, i)} << 8 * (i % sizeof sum);
+  uint64_t fingerprint = 0;
+  for (size_t lane = 0; lane < kLanes; ++lane) {
+    fingerprint += 2 * kLanes * sumsOfSums[lane] + (2 * lane + 1) * sums[lane];
   }
-  return sum;
+  for (size_t i = blocks * sizeof sums; i < bytes; ++i) {
+    fingerprint = fingerprintOfBoth(fingerprint, bitsAt<uint8_t>(data, i));
+  }
+  return fingerprint;
 }
 
 bool holdsNonFinite(const void* data, size_t count, DataType type) {

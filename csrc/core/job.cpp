@@ -1,7 +1,6 @@
 #include "core/job.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -9,7 +8,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <system_error>
 
 #include "core/descriptor.h"
 #include "core/event_log.h"
@@ -52,7 +50,8 @@ Job::Job(std::string folder) : folder_(std::move(folder)) {
     base = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   }
   if (base == MAP_FAILED) {
-    throw std::system_error(errno, std::generic_category(), "cannot map " + folder_ + "/counters");
+    markIncomplete();  // The job may have removed its folder. The supervisor will say so.
+    return;
   }
   slots_ = static_cast<Slot*>(base);
   slotCount_ = status.st_size / sizeof(Slot);
@@ -75,18 +74,29 @@ Job::Counter& Job::counter(const std::string& name) {
 
 Job::Counter& Job::findOrAddSlot(const std::string& name) {
   // Opened anew, because a forked child would share the lock of a kept descriptor.
-  const Descriptor file(open((folder_ + "/counters").c_str(), O_RDONLY | O_CLOEXEC));
-  flock(file.get(), LOCK_EX);
-  for (Slot* slot = slots_; name.size() < sizeof slot->name && slot < slots_ + slotCount_; ++slot) {
-    if (slot->name[0] == '\0') {
-      name.copy(slot->name, name.size());
+  const Descriptor file(open((folder_ + "/counters").c_str(), O_RDWR | O_CLOEXEC));
+  const size_t usable = name.size() < sizeof(Slot::name) && file.lock() ? slotCount_ : 0;
+  for (size_t index = 0; index < usable; ++index) {
+    Slot& slot = slots_[index];
+    if (slot.name[0] == '\0') {
+      // A touch of a hole on a full disk would kill the process, and a search ends one slot on.
+      if (posix_fallocate(file.get(), index * sizeof slot, 2 * sizeof slot) != 0) {
+        break;
+      }
+      name.copy(slot.name, name.size());
     }
-    if (name == slot->name) {
-      return slot->value;
+    if (name == slot.name) {
+      return slot.value;
     }
   }
-  log("error", {{"message", "the job has no room for the counter " + name}});
+  markIncomplete();
   return private_[name];
+}
+
+void Job::markIncomplete() const {
+  if (!folder_.empty()) {
+    markRecordAsIncomplete((folder_ + "/events.jsonl").c_str());
+  }
 }
 
 void Job::raiseCounterTo(const std::string& name, int64_t value) {

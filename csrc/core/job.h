@@ -32,6 +32,9 @@ class Job {
 
   // Appends one line of JSON to events.jsonl, with the process and the time.
   void log(std::string_view event, std::initializer_list<Field> fields = {}) const;
+  // Says that some of the record is lost, which fails the run.
+  void markIncomplete() const;
+
   // Tells the report, once for each name, that the job asked for something that is not simulated.
   void logUnsimulated(const std::string& name);
 

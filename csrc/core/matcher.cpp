@@ -62,7 +62,7 @@ double draw(uint64_t salt, int rank, int64_t ordinal) {
   return static_cast<double>(bits >> 11) * 0x1p-53;
 }
 
-std::string firedAnywhere(int planIndex) { return "fired/" + std::to_string(planIndex); }
+std::string claimedAnywhere(int planIndex) { return "claimed/" + std::to_string(planIndex); }
 
 }  // namespace
 
@@ -89,7 +89,7 @@ std::vector<Fault> Matcher::match(const Position& position, const Moment& moment
 
 bool Matcher::isDue(const Fault& fault) const {
   return (!fault.notBefore || Clock::now() >= *fault.notBefore) &&
-         (!fault.afterPlanIndex || job_.counter(firedAnywhere(*fault.afterPlanIndex)) != 0);
+         (!fault.afterPlanIndex || job_.counter(claimedAnywhere(*fault.afterPlanIndex)) != 0);
 }
 
 bool Matcher::fires(Armed& armed, const Position& position, const Moment& moment) {
@@ -120,11 +120,13 @@ bool Matcher::fires(Armed& armed, const Position& position, const Moment& moment
 }
 
 bool Matcher::claimFiring(const Fault& fault, const std::string& which) {
-  const int64_t ordinal = ++job_.counter("due/" + which);
+  Job::Counter& due = job_.counter("due/" + which);
+  const int64_t ordinal = ++due;
   if (ordinal > fault.times) {
+    --due;
     return false;
   }
-  Job::Counter& total = job_.counter(firedAnywhere(*fault.planIndex));
+  Job::Counter& total = job_.counter(claimedAnywhere(*fault.planIndex));
   if (!fault.jobWide) {
     ++total;
     return true;

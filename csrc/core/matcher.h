@@ -17,6 +17,8 @@ struct Position {
   std::string phase{};
   // The watched Python functions that are running, as the faults name them.
   std::multiset<std::string> calls{};
+  // For each such name, the module and name of the function that last matched it.
+  std::map<std::string, std::string> functions{};
 };
 
 // A point in a rank's life at which a fault can fire.

@@ -14,6 +14,7 @@
 
 #include "core/comm_error.h"
 #include "core/descriptor.h"
+#include "core/job.h"
 
 namespace pgsim {
 namespace {
@@ -87,14 +88,14 @@ std::shared_ptr<SharedFile> SharedFile::map(const GroupId& id, size_t bytes) {
     throwSystemFailure("open " + path);
   }
   if (!leadsTo("/proc/self/fd/" + std::to_string(descriptor.get()), id.nonce)) {
+    Job::instance().log("id_refused", {{"creator", id.pid}});
     throw CommFailure(CommError::Remote,
                       "socketPollConnect: connect to process " + std::to_string(id.pid) +
                           " returned Connection refused: the communicator id is stale");
   }
 
   struct stat status{};
-  flock(descriptor.get(), LOCK_EX);
-  const bool sized = fstat(descriptor.get(), &status) == 0 &&
+  const bool sized = descriptor.lock() && fstat(descriptor.get(), &status) == 0 &&
                      (status.st_size != 0 || ftruncate(descriptor.get(), bytes) == 0);
   // Closing would not unlock: the mapping keeps the file open.
   flock(descriptor.get(), LOCK_UN);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/fault.h"
+#include "core/latch.h"
 #include "core/trace.h"
 
 namespace pgsim {
@@ -23,6 +24,7 @@ struct Ticket {
   // The first library call that they can act on takes them.
   std::vector<CollectiveEffect> effects{};
   TracedCall traced{};
+  std::shared_ptr<Latch> reachedLibrary{};
 };
 
 // While it lives, its ticket describes the library calls that its thread makes.

@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 
 #include <new>
-#include <system_error>
 
+#include "core/inspect.h"
 #include "core/job.h"
 
 namespace pgsim {
@@ -15,6 +15,8 @@ namespace {
 
 constexpr size_t kTraceBytes = Trace::kCapacity * sizeof(CallRecord);
 constexpr int64_t kRecordsPerGrowth = 256;
+
+std::atomic<bool> anyCallFailed{false};
 
 int64_t timeStamp() { return Duration(Clock::now().time_since_epoch()).count(); }
 
@@ -53,13 +55,14 @@ void TracedCall::endPart(bool succeeded) const {
       --record_->unfinishedParts;
     } else {
       record_->flags |= CallRecord::kFailed;
+      anyCallFailed = true;
     }
   }
 }
 
 void TracedCall::addFingerprint(uint64_t fingerprint) const {
   if (*this) {
-    record_->fingerprint += fingerprint;
+    record_->fingerprint = fingerprintOfBoth(record_->fingerprint, fingerprint);
     record_->flags |= CallRecord::kHasFingerprint;
   }
 }
@@ -84,6 +87,8 @@ Trace& Trace::instance() {
   return trace;
 }
 
+bool Trace::hasAnyCallFailed() { return anyCallFailed; }
+
 Trace::~Trace() {
   if (isOpen()) {
     munmap(records_, kTraceBytes);
@@ -96,7 +101,7 @@ void Trace::open(const std::string& path) {
   file_.emplace(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   void* base = mmap(nullptr, kTraceBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_->get(), 0);
   if (base == MAP_FAILED) {
-    throw std::system_error(errno, std::generic_category(), "cannot map " + path);
+    return Job::instance().markIncomplete();
   }
   records_ = static_cast<CallRecord*>(base);
 }
@@ -157,7 +162,7 @@ bool Trace::makeRoomFor(int64_t index) {
     return true;
   }
   records_ = nullptr;
-  Job::instance().log("error", {{"message", "the disk is too full to record the job's calls"}});
+  Job::instance().markIncomplete();
   return false;
 }
 

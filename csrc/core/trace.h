@@ -32,6 +32,7 @@ struct CallRecord {
     kNonFiniteInput = 8,
     kHasFingerprint = 16,
     kIsWeights = 32,  // No call, but the parameters after an optimizer's step.
+    kAborted = 64,    // Its stream went on as if it had completed.
   };
 
   std::atomic<int64_t> serial;  // From 1. It publishes the plain fields.
@@ -64,7 +65,7 @@ class TracedCall {
   void enter() const;
   void endPart(bool succeeded) const;
   void addFingerprint(uint64_t fingerprint) const;
-  // For a change to the result after it was seen. Fingerprints add up.
+  // For a change to the result after it was seen.
   void amendFingerprint(uint64_t change) const;
   void flag(CallRecord::Flag flag) const;
 
@@ -85,6 +86,7 @@ class Trace {
 
   ~Trace();
   void open(const std::string& path);
+  static bool hasAnyCallFailed();
   bool isOpen() const { return records_ != nullptr; }
 
   TracedCall begin(const CallFacts& facts);

@@ -97,7 +97,10 @@ inline void bindMoments(py::module_& module) {
              [](std::string phase) { return Injector::instance().setPhase(std::move(phase)); });
   module.def("watch_calls", &watchCalls);
   module.def(
-      "enter_call", [](const std::string& name) { Injector::instance().enterCall(name); },
+      "enter_call",
+      [](const std::string& name, const std::string& function) {
+        Injector::instance().enterCall(name, function);
+      },
       WithoutGil());
   module.def("leave_call", [](const std::string& name) { Injector::instance().leaveCall(name); });
   module.def(
@@ -105,6 +108,7 @@ inline void bindMoments(py::module_& module) {
       [](const std::string& trigger) {
         std::vector<std::string> left;
         for (const Fault& fault : Injector::instance().reach({.trigger = triggerNamed(trigger)})) {
+          fault.receipt.confirm();
           left.push_back(fault.json);
         }
         return left;
@@ -154,6 +158,10 @@ inline void bindEffects(py::module_& module) {
 
 inline void bindJob(py::module_& module) {
   module.def("count", [](const std::string& name) { return ++Job::instance().counter(name); });
+  module.def("counter",
+             [](const std::string& name) { return Job::instance().counter(name).load(); });
+  module.def("set_counter",
+             [](const std::string& name, int64_t value) { Job::instance().counter(name) = value; });
   module.def("limit_leaps", [](Duration longest) {
     Job::Counter& limit = Job::instance().counter("longest_leap");
     limit = limit == 0 ? longest.count() : std::min<int64_t>(limit, longest.count());

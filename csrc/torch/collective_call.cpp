@@ -90,6 +90,11 @@ std::vector<at::Tensor> CollectiveCall::results() const {
   return tensors;
 }
 
+int CollectiveCall::deviceIndex() const {
+  const std::vector<at::Tensor> tensors = results();
+  return tensors.empty() || name == "barrier" ? -1 : tensors[0].device().index();
+}
+
 bool CollectiveCall::isAlikeOnAllRanks() const {
   return name.starts_with("all_reduce") || name == "all_gather_into_tensor" ||
          name == "reduce_scatter_tensor" || name == "broadcast" || name == "reduce" ||

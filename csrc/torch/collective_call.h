@@ -24,6 +24,9 @@ class CollectiveCall {
   // The first argument's tensors, which are what the work's future holds.
   std::vector<at::Tensor> results() const;
 
+  // Of its tensors. -1 for the host, and for a barrier, whose tensor is torch's own.
+  int deviceIndex() const;
+
   // What the ranks must agree on. The group and the site are left for the caller.
   CallFacts facts() const;
   // The name of the type that they must agree on, if any.

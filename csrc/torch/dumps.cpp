@@ -12,6 +12,7 @@ struct DumpStall {
   const void* owner;
   Timeout duration;
   std::shared_ptr<Latch> ends;
+  Receipt receipt;
 };
 
 struct DumpState {
@@ -43,6 +44,7 @@ void writeDump(const std::string& trace, const std::function<void()>& write) {
   const std::vector<DumpStall> stalls = dumpState().stalls;
   lock.unlock();
   for (const DumpStall& stall : stalls) {
+    stall.receipt.confirm();
     stall.ends->wait(stall.duration);
     stall.ends->open();
   }
@@ -51,9 +53,9 @@ void writeDump(const std::string& trace, const std::function<void()>& write) {
   dumpState().lastDump = trace;
 }
 
-void stallDumps(const void* owner, Timeout duration) {
+void stallDumps(const void* owner, Timeout duration, Receipt receipt) {
   const std::lock_guard lock(dumpState().mutex);
-  dumpState().stalls.push_back({owner, duration, std::make_shared<Latch>()});
+  dumpState().stalls.push_back({owner, duration, std::make_shared<Latch>(), std::move(receipt)});
 }
 
 void releaseDumps(const void* owner) {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/clock.h"
+#include "core/receipt.h"
 
 namespace pgsim {
 
@@ -13,7 +14,7 @@ namespace pgsim {
 void writeDump(const std::string& trace, const std::function<void()>& write);
 
 // The next dump blocks for `duration`, or until the stall is released, and later ones wait for it.
-void stallDumps(const void* owner, Timeout duration);
+void stallDumps(const void* owner, Timeout duration, Receipt receipt = {});
 void releaseDumps(const void* owner);
 void releaseAllDumps();
 

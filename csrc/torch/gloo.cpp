@@ -60,14 +60,21 @@ void awaitLinks(const std::vector<Link>& links) {
   }
 }
 
-// As on a device: the first effect that holds for ever ends the call.
-void hold(const std::vector<CollectiveEffect>& effects) {
+// A rank whose own data is held waits for its peers' too, so it meets the group's timeout.
+void hold(const std::vector<CollectiveEffect>& effects, std::chrono::milliseconds timeout) {
+  const TimePoint limit = Clock::now() + timeout;
   for (const CollectiveEffect& effect : effects) {
+    if (!effect.corruption) {
+      effect.receipt.confirm();
+    }
     if (effect.error != CommError::None) {
       logCommFailure(Job::instance(), effect.message);
       TORCH_CHECK_WITH(DistBackendError, false, effect.message);
     }
-    Latch().wait(effect.holdFor);
+    const Duration left = limit - Clock::now();
+    Latch().wait(std::min(effect.holdFor.value_or(left), left));
+    TORCH_CHECK(effect.holdFor && *effect.holdFor < left, "Timed out waiting ", timeout.count(),
+                "ms for the operation to complete (held by pgsim)");
   }
 }
 
@@ -76,6 +83,7 @@ void corruptSide(const std::vector<CollectiveEffect>& effects, Corruption::In si
   for (const CollectiveEffect& effect : effects) {
     if (effect.corruption && effect.corruption->in == side) {
       corruptTensor(tensor, *effect.corruption);
+      effect.receipt.confirm();
     }
   }
 }
@@ -153,9 +161,9 @@ void runOnGloo(CollectiveCall& call, c10d::Backend& backend, const std::vector<F
     return;
   }
 
+  const std::chrono::milliseconds timeout = backend.getBackendOptions()->timeout;
   const auto work = c10::make_intrusive<DeferredWork>(
-      call.results(),
-      failure.timeoutEnds ? Timeout(backend.getBackendOptions()->timeout) : std::nullopt);
+      call.results(), failure.timeoutEnds ? Timeout(timeout) : std::nullopt);
   Stream& queue = heldCalls.try_emplace(&backend, std::make_shared<DeviceHealth>()).first->second;
   followed.addPart();
   traceToEnd(followed, work);
@@ -163,7 +171,7 @@ void runOnGloo(CollectiveCall& call, c10d::Backend& backend, const std::vector<F
                 output = call.tensorFor(Corruption::In::Output)] {
     try {
       traced.start();
-      hold(effects);
+      hold(effects, timeout);
       traced.enter();
       awaitLinks(cutLinks);
       corruptSide(effects, Corruption::In::Input, input);

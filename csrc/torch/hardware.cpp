@@ -64,6 +64,7 @@ void runOnHardware(CollectiveCall& call, c10d::Backend& backend, const std::vect
         work->wait();
       }
       corruptTensor(call.tensorFor(side), fault.corruption);
+      fault.receipt.confirm();
     }
   };
   corruptSide(Corruption::In::Input);
@@ -72,8 +73,10 @@ void runOnHardware(CollectiveCall& call, c10d::Backend& backend, const std::vect
   const c10::Device device = results.empty() ? vendor::kDeviceType : results[0].device();
   for (const Fault& fault : faults) {
     if (fault.kind == FaultKind::CommError) {
+      fault.receipt.confirm();
       failThroughSubclass(backend, device, describeCommError(fault));
     } else if (fault.kind == FaultKind::Hang || fault.kind == FaultKind::Slow) {
+      fault.receipt.confirm();
       holdCurrentStream(device, fault.duration);
     }
   }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/job.h"
+
 namespace pgsim {
 namespace {
 
@@ -37,7 +39,7 @@ class BoundedHostAllocator final : public c10::Allocator {
     c10::DataPtr data = loan != watch->loans.end() && loan->bytes == bytes
                             ? c10::DataPtr(
                                   loan->data, loan->data, [](void*) {}, c10::kCPU)
-                            : inner_.allocate(bytes);
+                            : allocateForKernel(bytes);
     watch->made.push_back({ordinal, bytes, data.get()});
     return data;
   }
@@ -47,6 +49,16 @@ class BoundedHostAllocator final : public c10::Allocator {
   }
 
  private:
+  // The device has room for it, so a failure is the host's.
+  c10::DataPtr allocateForKernel(size_t bytes) {
+    try {
+      return inner_.allocate(bytes);
+    } catch (const c10::Error&) {
+      Job::instance().log("host_memory_failed", {{"bytes", static_cast<int64_t>(bytes)}});
+      throw;
+    }
+  }
+
   c10::Allocator& inner_ = *c10::GetCPUAllocator();
 };
 

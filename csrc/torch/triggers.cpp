@@ -1,5 +1,6 @@
 #include "torch/triggers.h"
 
+#include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <future>
@@ -54,6 +55,7 @@ c10d::Backend& unwrapped(c10d::Backend& backend) {
              : backend;
 }
 
+// From the library's call until the barrier waits for the device.
 constexpr auto kBarrierHeadStart = std::chrono::milliseconds(100);
 
 std::atomic<bool> devicesAreReal{false};
@@ -68,7 +70,8 @@ TracedCall traceCall(const CollectiveCall& call, const std::string& group, uint6
     return {};
   }
   CallFacts facts = call.facts();
-  std::tie(facts.group, facts.site) = (*place)(call.name, call.typeName(), group, onHost);
+  std::tie(facts.group, facts.site) =
+      (*place)(call.name, call.typeName(), group, onHost, call.deviceIndex());
   facts.seq = static_cast<uint32_t>(seq);
   return Trace::instance().begin(facts);
 }
@@ -122,14 +125,25 @@ void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
 
   // A barrier waits for the device before it returns, so another thread has to break that.
   std::future<void> breakage;
+  std::shared_ptr<Latch> reachedLibrary;
   if (call.name == "barrier" && !devicesAreReal && std::ranges::any_of(faults, breaksDevice)) {
-    breakage = std::async(std::launch::async, [&] {
+    reachedLibrary = std::make_shared<Latch>();
+    breakage = std::async(std::launch::async, [&, reachedLibrary] {
+      reachedLibrary->wait();
       Clock::sleepFor(kBarrierHeadStart);
       breakDeviceIfPlanned(faults, backend);
     });
   }
+  // The call may be skipped or refused, and the thread must not wait for it then.
+  auto releaseBreakage = c10::make_scope_exit([&] {
+    if (reachedLibrary) {
+      reachedLibrary->open();
+    }
+  });
 
-  if (std::ranges::count(faults, FaultKind::Skip, &Fault::kind) != 0) {
+  if (const auto skip = std::ranges::find(faults, FaultKind::Skip, &Fault::kind);
+      skip != faults.end()) {
+    skip->receipt.confirm();
     const auto nothing = c10::make_intrusive<DeferredWork>(call.results());
     nothing->follow({});
     call.returnInstead(nothing);
@@ -141,13 +155,19 @@ void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
       } else if (devicesAreReal) {
         runOnHardware(call, backend, faults);
       } else {
-        vendor::runWithTicket({call.name, label, seq, effectsOnDevice(faults), traced},
-                              [&] { call.run(); });
+        vendor::runWithTicket(
+            {call.name, label, seq, effectsOnDevice(faults), traced, reachedLibrary},
+            [&] { call.run(); });
       }
     });
   }
   // Only now, so that the device fails with the collective in flight.
-  breakage.valid() ? breakage.get() : breakDeviceIfPlanned(faults, backend);
+  if (!breakage.valid()) {
+    breakDeviceIfPlanned(faults, backend);
+  } else {
+    reachedLibrary->open();
+    breakage.get();
+  }
 }
 
 // Registered for BackendSelect, which every call passes on its way to any backend's kernel.
@@ -229,7 +249,7 @@ void installTriggers(LiveBackends liveBackends, bool onHardware) {
                                  });
   Injector::instance().setEffect(FaultKind::DumpStall, [](const Fault& fault, const void*) {
     vendor::installDumpWriter(Injector::instance().rank().value_or(0));
-    stallDumps(fault.backend, fault.duration);
+    stallDumps(fault.backend, fault.duration, fault.receipt);
   });
 }
 

@@ -13,9 +13,9 @@ using LiveBackends = std::function<std::vector<c10::intrusive_ptr<c10d::Backend>
 // collective.
 void installTriggers(LiveBackends liveBackends, bool onHardware);
 
-// Gives the trace's numbers for a call's group and for its site.
+// Gives the trace's numbers for a call's group and for its site. `device` is -1 if it has none.
 using PlaceCall = std::function<std::pair<uint16_t, uint16_t>(
-    std::string_view op, std::string_view type, const std::string& group, bool onHost)>;
+    std::string_view op, std::string_view type, const std::string& group, bool onHost, int device)>;
 
 // From now on every collective goes into the process's trace.
 void traceCollectives(PlaceCall place);

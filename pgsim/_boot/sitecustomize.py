@@ -28,9 +28,13 @@ def log_event(**fields: object) -> None:
     import json
 
     stamped = {**fields, "pid": os.getpid(), "time": time.monotonic_ns()}
-    with open(os.path.join(job_folder(), "events.jsonl"), "ab", buffering=0) as events:
-        if events.tell() < MAX_EVENT_LOG_BYTES:
-            events.write(json.dumps(stamped).encode() + b"\n")
+    line, path = json.dumps(stamped).encode() + b"\n", os.path.join(job_folder(), "events.jsonl")
+    # A full disk is not the job's error. The run fails by the mark, as in csrc/core/event_log.h.
+    with contextlib.suppress(OSError), open(path, "ab", buffering=0) as events:
+        if events.tell() < MAX_EVENT_LOG_BYTES and events.write(line) == len(line):
+            return
+    with contextlib.suppress(OSError):
+        os.unlink(f"{path}.whole")
 
 
 def announce_launch() -> None:

@@ -1,7 +1,7 @@
 """Tells a rank that failed by itself from one that gave up on another."""
 
-import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from pgsim.diagnosis.findings import Finding, at
 from pgsim.record.calls import Call
@@ -10,19 +10,31 @@ from pgsim.words import first_line, named
 
 # No load on the machine explains a wait this long.
 LONG_WAIT_SECONDS = 30
+# An error that comes sooner is about the call's arguments, and not about the wait.
+SHORTEST_WAIT_SECONDS = 1
 _TOGETHER_SECONDS = 5
-_GAVE_UP = re.compile(
-    r"timed? ?out|connection (closed|reset|refused)|broken pipe|remote process|was aborted"
-    r"|force stop|suspect remote|^dist(network|store)error|^keyboardinterrupt",
-    re.IGNORECASE,
-)
-# Their text may well quote a name such as "timeout".
-_MISTAKES = ("AttributeError", "ImportError", "KeyError", "NameError", "TypeError", "ValueError")
+# A launcher learns of a death only when it next looks.
+_SECONDS_TO_SEE_A_DEATH = 1
 _CAUSES = {
     "device_failed": "device_error",
     "comm_failed": "comm_error",
     "stuck_watchdog": "stuck_watchdog",
 }
+_CONSEQUENCES = (
+    *("timeout", "dump_signal", "watchdog_error", "link_failed", "peer_lost", "stale_id"),
+    "dismissed",
+)
+_NO_ALARMS = ("stopped", "stale_signal")
+
+
+class OwnFailure(NamedTuple):
+    incident: Incident
+    ranks: list[int]
+
+    @property
+    def finding(self) -> Finding:
+        cause = _CAUSES.get(self.incident.kind, self.incident.kind)
+        return Finding(cause, describe_incident(*self), self.ranks, self.incident.time)
 
 
 def first_alarm(round_: Round) -> float | None:
@@ -32,33 +44,38 @@ def first_alarm(round_: Round) -> float | None:
 
 def alarms(round_: Round) -> Iterator[float]:
     for member in round_.members.values():
-        yield from (incident.time for incident in member.incidents if incident.kind != "stopped")
-        yield from (call.ended for call in member.calls if call.ended and _was_given_up(call))
+        yield from (i.time for i in member.incidents if i.kind not in _NO_ALARMS)
+        yield from (call.ended or 0 for call in member.calls if _was_given_up(call, round_))
 
 
-def own_failure(round_: Round) -> Finding | None:
+def own_failure(round_: Round) -> OwnFailure | None:
     """The first, with those that came together with it."""
-    failures = []
-    for member in round_.members.values():
-        first = next(
-            (incident for incident in member.incidents if incident.kind != "stopped"), None
-        )
-        if first and not _is_consequence(first, member):
-            failures.append((first, member.rank))
+    failures = [
+        (first, member.rank)
+        for member in round_.members.values()
+        if (first := first_incident(member)) and not _is_consequence(first, member, round_)
+    ]
     if not failures:
         return None
     first, _ = min(failures)
-    ranks = sorted(
-        rank
+    alike = [
+        (incident, rank)
         for incident, rank in failures
-        if incident[1:] == first[1:] and incident.time - first.time < _TOGETHER_SECONDS
-    )
-    cause = _CAUSES.get(first.kind, first.kind)
-    return Finding(cause, describe_incident(first, ranks), ranks, first.time)
+        if incident._replace(time=first.time, hosts=first.hosts) == first
+        and incident.time - first.time < _TOGETHER_SECONDS
+    ]
+    hosts = tuple(sorted({host for incident, _ in alike for host in incident.hosts}))
+    return OwnFailure(first._replace(hosts=hosts), sorted(rank for _, rank in alike))
+
+
+def first_incident(member: Member) -> Incident | None:
+    return next((i for i in member.incidents if i.kind not in _NO_ALARMS), None)
 
 
 def describe_incident(incident: Incident, ranks: list[int]) -> str:
     who, text = named(ranks), first_line(incident.text)
+    if incident.hosts:
+        return f"{named(incident.hosts, 'host')} went down, and {who} with it"
     sender = "the launcher" if incident.sender == "launcher" else incident.sender
     was = "were" if len(ranks) > 1 else "was"
     return {
@@ -70,30 +87,60 @@ def describe_incident(incident: Incident, ranks: list[int]) -> str:
         "device_failed": f"the device of {who} failed with {text}",
         "comm_failed": f"a communicator of {who} failed: {text}",
         "stuck_watchdog": f"the watchdog of {who} stopped",
+        "dump_signal": f"{who} {was} told to dump, as a peer had failed",
+        "stale_signal": f"{who} found the dump signal of an earlier attempt in the store",
+        "stale_id": f"{who} found the communicator id of an earlier attempt in the store",
+        "peer_lost": f"{who} lost a peer: {text}",
     }.get(incident.kind, f"{who} gave up: {text}")
 
 
-def _was_given_up(call: Call) -> bool:
-    if call.refused or call.is_on_host:
-        return call.failed and (call.ended or 0) - call.issued >= LONG_WAIT_SECONDS
-    return call.failed
-
-
-def _is_consequence(incident: Incident, member: Member) -> bool:
-    if incident.kind in ("timeout", "link_failed", "dismissed"):
+def _is_consequence(incident: Incident, member: Member, round_: Round) -> bool:
+    """Only if the record shows that the rank's call or its watchdog failed first."""
+    if incident.kind in _CONSEQUENCES:
         return True
     if incident.kind in _CAUSES or incident.sender == "outside":
         return False
-    is_mistake = incident.text.startswith(_MISTAKES)
-    if incident.kind == "exception" and not is_mistake and _GAVE_UP.search(incident.text):
+    if incident.origin in ("store", "interrupt"):
         return True
-    # A backend that meets an error in a call aborts, however short the wait.
-    patience = 0 if incident.text == "SIGABRT" else LONG_WAIT_SECONDS
-    for call in member.calls:
-        ended = call.ended if call.ended is not None and call.ended <= incident.time else None
-        if ended is not None and _was_given_up(call):
-            return True
-        is_open = ended is None and (call.launched or call is member.calls[-1])
-        if is_open and incident.time - call.issued >= patience:
-            return True
+    if incident.text == "SIGABRT" and any(i.kind == "stale_signal" for i in member.incidents):
+        return True
+    calls = [call for call in member.calls if call.issued <= incident.time]
+    for call in calls:
+        if call.ended is not None and call.ended <= incident.time:
+            is_its_error = incident.origin == "wait" and call is calls[-1] and not call.refused
+            if _was_given_up(call, round_) or (call.failed and is_its_error):
+                return True
+        elif call.launched or call is calls[-1]:
+            if incident.origin == "wait":
+                return True
+            # What ends a rank after so long a wait is taken for a watchdog of the job's own.
+            is_waiting = call.launched or _lacks_a_party(call, round_, incident.time)
+            is_long = incident.time - call.issued >= LONG_WAIT_SECONDS
+            if incident.origin == "deadline" and is_waiting and is_long:
+                return True
     return False
+
+
+def _was_given_up(call: Call, round_: Round) -> bool:
+    """A call that never reached a device may just have had wrong arguments."""
+    if not call.failed or call.ended is None:
+        return False
+    waited = call.ended - call.issued
+    if not (call.refused or call.is_on_host or call.site.op == "monitored_barrier"):
+        return True
+    if waited >= LONG_WAIT_SECONDS:
+        return True
+    if waited >= SHORTEST_WAIT_SECONDS and _lacks_a_party(call, round_, call.ended):
+        return True
+    peers = (round_.members.get(rank) for rank in call.parties if rank != call.rank)
+    ends = (first_incident(peer) for peer in peers if peer)
+    return any(
+        end and end.kind in ("signal", "exit") and end.time < call.ended + _SECONDS_TO_SEE_A_DEATH
+        for end in ends
+    )
+
+
+def _lacks_a_party(call: Call, round_: Round, time: float) -> bool:
+    meeting = round_.meetings.get(call.meeting, {})
+    peers = (meeting.get(rank) for rank in call.parties if rank != call.rank)
+    return not call.parties or any(peer is None or peer.issued > time for peer in peers)

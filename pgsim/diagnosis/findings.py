@@ -61,7 +61,7 @@ def rank_calls(calls: Iterable[Call]) -> list[RankCall]:
             [call.rank for call in same],
             same[0].site.op,
             same[0].group.label if same[0].group and not same[0].is_on_host else "",
-            same[0].seq or None,
+            None if same[0].is_on_host else same[0].seq or None,
             _arguments(same[0]),
             same[0].site.source,
         )

@@ -9,8 +9,15 @@ def detection_and_resumption(history: History, since: float) -> tuple[float | No
     for index, round_ in enumerate(history.rounds):
         # The damage itself is not yet its detection.
         silent = {i.time for i, _ in round_.incidents("device_failed", "comm_failed", "signal")}
-        deaths = [m.end for _, m in round_.incidents("signal") if m.end <= history.end]
+        deaths = [
+            member.end
+            for incident, member in round_.incidents("signal")
+            if member.end <= history.end and not incident.sender.startswith("process")
+        ]
         noticed = [time for time in (*(set(alarms(round_)) - silent), *deaths) if time >= since]
+        # A job that is stopped from above has noticed nothing, unless that was to restart it.
+        if round_ is history.rounds[-1] and (dismissals := round_.incidents("dismissed")):
+            noticed = [time for time in noticed if time < dismissals[0][0].time]
         if noticed:
             is_over = bool(round_.incidents("signal", "exit", "dismissed"))
             ends = (

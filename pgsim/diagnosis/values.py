@@ -1,10 +1,10 @@
 """Finds wrong values: results and replicas that differ, and who first gave a NaN."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from pgsim.diagnosis.findings import Finding, describe, odd_ones, rank_calls
-from pgsim.record.calls import Call
+from pgsim.record.calls import Call, Step
 from pgsim.record.history import Member, Round
 from pgsim.words import named
 
@@ -12,8 +12,9 @@ _SUMS = ("sum", "avg", "premul_sum")
 
 
 def find_wrong_values(round_: Round, before: float) -> Iterator[Finding]:
-    finders = (_different_result, _non_finite_input, _different_replicas)
-    return filter(None, (find(round_, before) for find in finders))
+    replicas = _known_replicas_differ(round_, before) or _different_replicas(round_, before)
+    found = (_different_result(round_, before), _non_finite_input(round_, before), replicas)
+    return filter(None, found)
 
 
 def _different_result(round_: Round, before: float) -> Finding | None:
@@ -85,8 +86,7 @@ def _different_replicas(round_: Round, before: float) -> Finding | None:
         for ranks, shared in replicas.setdefault(elements, {}).items():
             seen = {rank: weights[rank] for rank in ranks & weights.keys()}
             if len(set(seen.values())) > 1 and ((odd := odd_ones(seen)) or len(shared) > 1):
-                whose = f"{named(odd)} differ from the others'" if odd else f"{named(seen)} differ"
-                text = f"after optimizer step {number} the parameters of {whose}"
+                text = _describe_difference(number, seen, odd)
                 return Finding("values", text, odd, times[number, elements])
         sides: dict[int, set[int]] = {}
         for rank, fingerprint in weights.items():
@@ -98,3 +98,33 @@ def _different_replicas(round_: Round, before: float) -> Finding | None:
             if len(side) > 1:
                 known.setdefault(frozenset(side), set()).add(fingerprint)
     return None
+
+
+def _known_replicas_differ(round_: Round, before: float) -> Finding | None:
+    """DDP says which ranks are replicas, and so do gradients that are the same on each."""
+    weights: dict[tuple[int, int, str], dict[int, Step]] = {}
+    for member in round_.members.values():
+        # Gradients can also be equal by chance, in a job that never exchanges them.
+        has_reduced = any(call.reduction in _SUMS for call in member.calls)
+        for step in member.steps:
+            key = member.replicas.get(step.elements)
+            is_replica = key and (has_reduced or not key.startswith("gradients"))
+            if key and is_replica and step.fingerprint is not None and step.time < before:
+                weights.setdefault((step.number, step.elements, key), {})[member.rank] = step
+    have_agreed = set()
+    for (number, elements, key), steps in sorted(weights.items()):
+        values = {rank: step.fingerprint for rank, step in steps.items()}
+        if len(values) > 1 and len(set(values.values())) == 1:
+            have_agreed.add((elements, key))
+        elif len(values) > 1:
+            odd = odd_ones(values)
+            text = _describe_difference(number, values, odd)
+            if (elements, key) not in have_agreed:
+                text += "; these replicas never agreed"
+            return Finding("values", text, odd, max(step.time for step in steps.values()))
+    return None
+
+
+def _describe_difference(step: int, ranks: Iterable[int], odd: list[int]) -> str:
+    whose = f"{named(odd)} differ from the others'" if odd else f"{named(ranks)} differ"
+    return f"after optimizer step {step} the parameters of {whose}"

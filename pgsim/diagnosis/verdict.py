@@ -3,18 +3,24 @@
 import dataclasses
 import math
 
-from pgsim.diagnosis import failures
+from pgsim.diagnosis import failures, stale_store
+from pgsim.diagnosis.aborted import find_step_on_aborted_output
 from pgsim.diagnosis.divergence import find_divergence
 from pgsim.diagnosis.findings import Diagnosis, Finding, describe, rank_calls
+from pgsim.diagnosis.groups import find_group_mismatch
+from pgsim.diagnosis.habits import remarks_on
 from pgsim.diagnosis.stragglers import find_stragglers
+from pgsim.diagnosis.unmatched import describe_unmatched, unmatched_calls
 from pgsim.diagnosis.values import find_wrong_values
 from pgsim.diagnosis.waits import WaitGraph
+from pgsim.record.calls import Call
 from pgsim.record.history import History, Round
 from pgsim.words import first_line
 
 # A shorter wait is what any job that is stopped from outside is caught in.
 _SHORTEST_BLOCKAGE_SECONDS = 1
-_GIVING_UP = ("timeout", "exception", "signal", "exit")
+_GIVING_UP = ("timeout", "watchdog_error", "peer_lost", "exception", "signal", "exit")
+_WAITING = ("unknown", "absent", "extra_call", "cycle", "unmatched")
 
 
 def diagnose(history: History, outcome: str) -> Diagnosis:
@@ -24,7 +30,11 @@ def diagnose(history: History, outcome: str) -> Diagnosis:
         alarm = failures.first_alarm(round_)
         if alarm is None and outcome == "hung" and round_ is history.rounds[-1]:
             alarm = history.end
-        found = [*_troubles(round_, alarm, ranks_ever), find_stragglers(round_)]
+        found = [
+            *_troubles(round_, alarm, ranks_ever),
+            find_step_on_aborted_output(round_, history),
+            find_stragglers(round_),
+        ]
         findings += [dataclasses.replace(f, attempt=round_.attempt) for f in found if f]
     causes = [finding for finding in findings if finding.cause != "straggler"]
     causes = causes or (findings if outcome == "completed" else [])
@@ -43,31 +53,75 @@ def diagnose(history: History, outcome: str) -> Diagnosis:
 
 def _troubles(round_: Round, alarm: float | None, ranks_ever: set[int]) -> list[Finding]:
     """The first cause comes first."""
+    stale = stale_store.find_stale_state(round_)
+    if stale and alarm is not None and stale_store.has_ended_the_round(round_, alarm):
+        return [stale]
     before = math.inf if alarm is None else alarm
-    graph = None if alarm is None else WaitGraph(round_, alarm, ranks_ever)
-    ending = _ending(round_, graph, before, ranks_ever) if graph else None
-    is_stuck = graph is not None and ending is not None and bool(ending.waits)
-    divergence = find_divergence(round_, before, graph.calls if graph and is_stuck else [])
+    ending, stuck = _ending_and_stuck_calls(round_, alarm, ranks_ever)
+    divergence = find_divergence(round_, before, stuck)
+    if divergence and ending and ending.cause in _WAITING:
+        divergence, ending = dataclasses.replace(divergence, waits=ending.waits), None
+    is_unexplained = ending is not None and (
+        ending.cause == "unknown" or _failed_in_a_call(round_, ending)
+    )
+    mismatch = find_group_mismatch(round_, is_unexplained=is_unexplained)
+    if mismatch and (
+        is_unexplained or ending is None or ending.cause in (*_WAITING, "silent_device")
+    ):
+        divergence, ending = None, None
     # What comes of a mismatch is wrong on every rank.
-    values = find_wrong_values(round_, divergence.seconds if divergence else before)
-    found = sorted(values, key=lambda finding: finding.seconds)
-    if divergence and ending and ending.cause in ("unknown", "absent", "extra_call", "cycle"):
-        return [*found, dataclasses.replace(divergence, waits=ending.waits)]
-    return [*found, *filter(None, (divergence, ending))]
+    sound_until = min((f.seconds for f in (mismatch, divergence) if f), default=before)
+    values = sorted(find_wrong_values(round_, sound_until), key=lambda finding: finding.seconds)
+    endings = [_with_remarks(round_, f, stuck) for f in (divergence, ending) if f]
+    return [*values, *endings, *filter(None, (mismatch, stale))]
+
+
+def _ending_and_stuck_calls(
+    round_: Round, alarm: float | None, ranks_ever: set[int]
+) -> tuple[Finding | None, list[Call]]:
+    if alarm is None:
+        calls, missing = unmatched_calls(round_)
+        return (describe_unmatched(calls, missing) if calls else None), calls
+    graph = WaitGraph(round_, alarm, ranks_ever)
+    ending = _ending(round_, graph, alarm, ranks_ever)
+    return ending, graph.calls if ending and (ending.waits or ending.calls) else []
+
+
+def _failed_in_a_call(round_: Round, finding: Finding) -> bool:
+    lasts = (round_.members[rank].calls[-1:] for rank in finding.culprits if rank in round_.members)
+    return finding.cause in ("exception", "signal") and any(
+        c.failed for last in lasts for c in last
+    )
+
+
+def _with_remarks(round_: Round, finding: Finding, stuck: list[Call]) -> Finding:
+    if finding.cause not in (*_WAITING, "divergence", "silent_device"):
+        return finding
+    # The culprit's own calls say most.
+    meetings = dict.fromkeys(call.meeting for call in stuck)
+    calls = [call for meeting in meetings for call in round_.meetings.get(meeting, {}).values()]
+    calls.sort(key=lambda call: call.rank not in finding.culprits)
+    return dataclasses.replace(finding, summary=finding.summary + remarks_on(round_, calls))
 
 
 def _ending(round_: Round, graph: WaitGraph, alarm: float, ranks_ever: set[int]) -> Finding | None:
-    own, blockage = failures.own_failure(round_), graph.finding()
-    came_first = own is not None and (
+    failure, blockage = failures.own_failure(round_), graph.finding()
+    own = failure and failure.finding
+    came_first = failure is not None and (
         blockage is None
-        or bool(set(own.culprits) & set(graph.roots))
-        or (own.seconds < alarm + 1 and graph.longest_wait < failures.LONG_WAIT_SECONDS)
+        or bool(set(failure.ranks) & set(graph.roots))
+        or (
+            failure.incident.time < alarm + 1
+            and (
+                failure.incident.origin == "own" or graph.longest_wait < failures.LONG_WAIT_SECONDS
+            )
+        )
     )
     links = round_.incidents("link_failed")
     if links and not (own and own.seconds < links[0][0].time):
         return Finding("link", first_line(links[0][0].text), [], links[0][0].time)
     if own and came_first:
-        noticed = round_.incidents("timeout", "dismissed")
+        noticed = round_.incidents("timeout", "dump_signal", "dismissed")
         later = WaitGraph(round_, max(noticed[0][0].time, alarm), ranks_ever) if noticed else graph
         return dataclasses.replace(own, waits=later.waits(only_on=own.culprits))
     gave_up = [pair for pair in round_.incidents(*_GIVING_UP) if pair[0].time <= alarm]

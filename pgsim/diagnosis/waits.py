@@ -3,7 +3,9 @@
 import graphlib
 from dataclasses import dataclass
 
+from pgsim.diagnosis.failures import SHORTEST_WAIT_SECONDS
 from pgsim.diagnosis.findings import Finding, Wait, describe, odd_ones, rank_calls
+from pgsim.diagnosis.stacks import Frame, describe_place, stack_at
 from pgsim.record.calls import Call, Stage
 from pgsim.record.history import Member, Round
 from pgsim.words import named
@@ -38,7 +40,14 @@ class WaitGraph:
     def roots(self) -> list[int]:
         """The ranks that are waited for and wait for nobody."""
         awaited = {rank for edge in self._edges for rank in edge.on}
-        return sorted((awaited - self._blocked) | self._held.keys())
+        roots = (awaited - self._blocked) | self._held.keys()
+        # A rank that gave up on the store was waiting too, though the record cannot say for whom.
+        at_store = {
+            member.rank
+            for incident, member in self._round.incidents("exception")
+            if incident.origin == "store" and incident.time <= self._time
+        }
+        return sorted(roots - at_store or roots)
 
     def waits(self, only_on: list[int] | None = None) -> list[Wait]:
         """Each rank's oldest."""
@@ -63,7 +72,14 @@ class WaitGraph:
             cause, summary, culprits = self._explain_cycle(cycle)
         else:
             return None
-        return Finding(cause, summary, culprits, since, waits=self.waits())
+        stack = self._stack_of(culprits[0]) if cause == "absent" else []
+        return Finding(
+            cause, summary, culprits, since, waits=self.waits(), stack=list(map(str, stack))
+        )
+
+    def _stack_of(self, rank: int) -> list[Frame]:
+        member = self._round.members.get(rank)
+        return stack_at(member, self._time) if member and member.end > self._time else []
 
     def _stage(self, call: Call | None) -> Stage:
         if call is None or (call.refused and not self._is_open(call)):
@@ -74,7 +90,7 @@ class WaitGraph:
         if call.ended is None or call.ended >= self._time:
             return True
         # An error that came at once is the caller's own. One after a wait is about the wait.
-        return call.failed and (call.launched or call.ended - call.issued >= 1)
+        return call.failed and (call.launched or call.ended - call.issued >= SHORTEST_WAIT_SECONDS)
 
     def _open(self, member: Member) -> list[Call]:
         calls: list[Call] = []
@@ -107,7 +123,7 @@ class WaitGraph:
     def _would_be_on_record(self, rank: int, call: Call) -> bool:
         if (member := self._round.members.get(rank)) is None:
             return rank not in self._ranks_ever
-        return member.gap is None or call.issued >= member.gap[1]
+        return member.would_show_a_call_at(call.issued)
 
     def _explain_roots(self, roots: list[int]) -> tuple[str, str, list[int]]:
         if self._held:
@@ -127,16 +143,18 @@ class WaitGraph:
             text = f"{named(missing)} called {describe(edge.call)}, but it never got to the device"
             return "silent_device", text, roots
         text = f"{named(missing)} never called {describe(edge.call)}"
-        return "absent", f"{text}; {self._whereabouts(missing[0], len(missing) > 1)}", roots
+        if edge.call.is_transfer:
+            owed = "send" if edge.call.site.op == "recv" else "recv"
+            waiting = f"{named(callers)} waits for in {describe(edge.call)}"
+            text = f"{named(missing)} never called the {owed} that {waiting}"
+        whereabouts = self._whereabouts(missing[0], edge.call, len(missing) > 1)
+        return "absent", f"{text}; {whereabouts}", roots
 
     def _has_finished(self, rank: int) -> bool:
         member = self._round.members.get(rank)
-        return member is not None and (
-            any(call.site.op == _LEAVING and call.issued <= self._time for call in member.calls)
-            or (member.process.exit_code == 0 and member.end <= self._time)
-        )
+        return member is not None and member.has_finished(self._time)
 
-    def _whereabouts(self, rank: int, is_one_of_several: bool) -> str:
+    def _whereabouts(self, rank: int, awaited: Call, is_one_of_several: bool) -> str:
         it = named([rank]) if is_one_of_several else "it"
         if (member := self._round.members.get(rank)) is None:
             return f"{it} never started"
@@ -145,7 +163,12 @@ class WaitGraph:
         if member.end <= self._time and member.process.exit_code is not None:
             return f"{it} exited with {member.process.exit_code}"
         earlier = [call for call in member.calls if call.issued <= self._time]
-        return f"{it} last called {describe(earlier[-1])}" if earlier else f"{it} made no call"
+        elsewhere = earlier[-1].parties if earlier and earlier[-1].site == awaited.site else ()
+        if elsewhere not in ((), awaited.parties) and not awaited.is_transfer:
+            return f"{it} made that call on a group of {named(elsewhere)}"
+        if stack := self._stack_of(rank):
+            return f"{it} was {describe_place(stack)}"
+        return f"its last call was {describe(earlier[-1])}" if earlier else f"{it} made no call"
 
     def _cycle(self) -> list[int]:
         """The ranks that are on one."""

@@ -2,24 +2,27 @@
 
 import json
 import platform
-from dataclasses import dataclass
-from typing import Any, Literal
+from collections import Counter
+from typing import Any
+
+import psutil
 
 import pgsim
-from pgsim._boot.sitecustomize import MAX_EVENT_LOG_BYTES
 from pgsim.diagnosis.findings import Diagnosis
 from pgsim.diagnosis.verdict import diagnose
 from pgsim.faults.plan import Plan
 from pgsim.job import report
 from pgsim.job.environment import tuning_in
 from pgsim.job.folder import RunFolder
-from pgsim.job.hang import StuckRank
-from pgsim.job.ranks import rank_results, signal_name
+from pgsim.job.ranks import RankResult, rank_results, signal_name
 from pgsim.job.report import Run
 from pgsim.job.request import Request
+from pgsim.job.secrets import Secrets
 from pgsim.job.state import JobState
+from pgsim.job.verdict import Ending, judge
 from pgsim.native.installation import Torch
 from pgsim.record.history import History, read_history
+from pgsim.words import byte_size
 
 SETUP_FILE = "job/setup.json"
 
@@ -27,22 +30,12 @@ Setup = dict[str, Any]
 """The fields of the report that are known before the job starts."""
 
 
-@dataclass(frozen=True)
-class Ending:
-    return_code: int
-    interrupt: int | None
-    real_seconds: float
-    skipped_seconds: float
-    stuck: list[StuckRank] | None
-    """Set if the job hung."""
-
-
-def write_setup(folder: RunFolder, request: Request, torch: Torch) -> Setup:
+def write_setup(folder: RunFolder, request: Request, torch: Torch, secrets: Secrets) -> Setup:
     def number(name: str) -> int | None:
         return int(request.device_settings[name]) if name in request.device_settings else None
 
     setup = {
-        "command": request.command,
+        "command": secrets.shown_command(request.command),
         "cwd": str(request.cwd),
         "options": {
             "device": request.device,
@@ -65,7 +58,7 @@ def write_setup(folder: RunFolder, request: Request, torch: Torch) -> Setup:
             **({"torch_npu": torch.npu_version} if torch.npu_version else {}),
             "python": platform.python_version(),
         },
-        "environment": tuning_in(request.environment),
+        "environment": secrets.shown_environment(tuning_in(request.environment)),
     }
     folder.write(SETUP_FILE, json.dumps({"format": report.FORMAT, **setup}, indent=2))
     return setup
@@ -80,32 +73,17 @@ def conclude(
     seconds = ending.real_seconds + ending.skipped_seconds
     history, ranks = read_history(folder, state, seconds), rank_results(state, folder)
     faults = report.fault_results(plan, state, history)
-    errors = report.errors_of(plan, faults, state)
-    status = ending.return_code if ending.return_code >= 0 else 128 - ending.return_code
-    outcome: Literal["completed", "failed", "hung"] = "hung"
-    if ending.stuck is None:
-        outcome = "completed" if status == 0 and ending.interrupt is None else "failed"
-
-    if ending.interrupt is not None:
-        exit_code = 128 + ending.interrupt
-    elif errors:
-        exit_code = report.EXIT_PGSIM
-    elif (expected := setup["options"]["expect"]) is not None:
-        exit_code = int(expected != outcome)
+    verdict = judge(ending, plan, faults, state, history, setup["options"])
+    if ending.problems:
+        diagnosis = Diagnosis(summary="unknown: the record is not whole")
     else:
-        exit_code = report.EXIT_HUNG if outcome == "hung" else status
-
-    events = folder.job / "events.jsonl"
-    if events.exists() and events.stat().st_size >= MAX_EVENT_LOG_BYTES:
-        diagnosis = Diagnosis(summary="unknown: the event log filled up before the job ended")
-    else:
-        diagnosis = diagnose(history, outcome)
+        diagnosis = diagnose(history, verdict.outcome)
     run = Run(
-        outcome=outcome,
-        exit_code=exit_code,
-        command_exit_code=status,
+        outcome=verdict.outcome,
+        exit_code=verdict.exit_code,
+        command_exit_code=ending.status,
         interrupted_by=None if ending.interrupt is None else signal_name(ending.interrupt),
-        errors=errors,
+        errors=verdict.errors,
         attempts=max((rank.attempt for rank in ranks), default=1),
         seed=plan.seed,
         real_seconds=round(ending.real_seconds, 3),
@@ -118,7 +96,23 @@ def conclude(
         stuck=ending.stuck or [],
         diagnosis=diagnosis,
         backends=sorted(state.distinct("backend", "name")),
-        notes=state.distinct("note", "text"),
+        notes=[*state.distinct("note", "text"), *_notes_on_memory(state, ranks)],
         **setup,
     )
     return run, plan, history
+
+
+def _notes_on_memory(state: JobState, ranks: list[RankResult]) -> list[str]:
+    """Device memory is the host's, and the kernel grants more of it than there is."""
+    attempts = {str(rank.pid): rank.attempt for rank in ranks}
+    totals: Counter[int] = Counter()
+    for name, size in state.counters.items():
+        if name.startswith("peak_bytes/"):
+            totals[attempts.get(name.split("/")[1], 1)] += size
+    held, there = max(totals.values(), default=0), psutil.virtual_memory().total
+    if held <= there:
+        return []
+    return [
+        f"the devices held {byte_size(held)} and this machine has {byte_size(there)}; a job that "
+        "writes to that much is killed for the machine's lack of memory, and not the devices'"
+    ]

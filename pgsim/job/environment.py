@@ -12,26 +12,15 @@ from pgsim.native.libraries import Libraries
 
 _BOOT = Path(__file__).resolve().parent.parent / "_boot"
 _TUNING = (
-    "TORCH_",
-    "PYTORCH_",
-    "NCCL_",
-    "HCCL_",
-    "GLOO_",
-    "CUDA_",
-    "ASCEND_",
-    "TASK_QUEUE_",
-    "OMP_",
+    *("TORCH_", "PYTORCH_", "TORCHELASTIC_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "PYTHONHASHSEED"),
+    *("NCCL_", "HCCL_", "GLOO_", "CUDA_", "CUBLAS_", "ASCEND_", "ACL_", "TASK_QUEUE_", "OMP_"),
+    *("USE_LIBUV", "INTERNLM_"),
 )
-_SECRET = ("TOKEN", "SECRET", "PASSWORD", "KEY")
 
 
 def tuning_in(environment: Mapping[str, str]) -> dict[str, str]:
-    """The variables that set timeouts and modes. Others may hold secrets, so none is recorded."""
-    return {
-        name: value
-        for name, value in sorted(environment.items())
-        if name.startswith(_TUNING) and not any(word in name for word in _SECRET)
-    }
+    """The variables that set timeouts and modes. Some may hold secrets."""
+    return {name: value for name, value in sorted(environment.items()) if name.startswith(_TUNING)}
 
 
 def with_own_programs(base: Mapping[str, str]) -> dict[str, str]:

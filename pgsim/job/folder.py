@@ -1,9 +1,10 @@
-"""The run's folder. Apart from scratch/, nothing in it is deleted unless pgsim put it there."""
+"""The run's folder. Nothing in it is deleted unless pgsim put it there."""
 
 import contextlib
+import itertools
 import os
 import re
-import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -14,11 +15,12 @@ from pgsim.errors import UsageError
 from pgsim.locks import is_locked, locked_folder
 
 _MARK = "job/pgsim-run"
+_SCRATCH = re.compile(r"scratch(-\d+)?(/.*)?", re.DOTALL)
 _OWN_FILES = re.compile(
     r"(report\.(json|html)|(plan|trace)\.json)(\.part)?|output\.log"
-    r"|dumps(/rank_\d+(_py_traceback)?)?|scratch"
-    r"|job(/(pgsim-run|(job|setup)\.json|counters|stacks|events\.jsonl|call"
-    r"|calls-\d+-\d+|(output|value)-\d+(\.part)?))?"
+    r"|dumps(/rank_\d+(_py_traceback)?)?"
+    r"|job(/(pgsim-run|(job|setup|private)\.json(\.part)?|counters|stacks|events\.jsonl(\.whole)?"
+    r"|call|calls-\d+-\d+|(output|value)-\d+(\.(part|latest|older|dropped))?))?"
 )
 
 
@@ -58,9 +60,19 @@ class RunFolder:
     def write(self, name: str, text: str | Iterable[str]) -> None:
         """A reader sees all of the file or none of it."""
         part = self.path / f"{name}.part"
-        with part.open("w", encoding="utf-8", errors="replace") as file:
-            file.writelines([text] if isinstance(text, str) else text)
-        part.replace(self.path / name)
+        try:
+            with part.open("w", encoding="utf-8", errors="replace") as file:
+                file.writelines([text] if isinstance(text, str) else text)
+            part.replace(self.path / name)
+        finally:
+            part.unlink(missing_ok=True)
+
+    def write_private(self, name: str, content: bytes) -> None:
+        """A new file in job/ that only its owner can read."""
+        with open(
+            self.job / name, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)
+        ) as file:
+            file.write(content)
 
 
 def require_usable(path: Path) -> None:
@@ -72,7 +84,7 @@ def require_usable(path: Path) -> None:
         is_run = RunFolder(path).is_run
         for entry in path.rglob("*"):
             name = entry.relative_to(path).as_posix()
-            if is_run and name.startswith("scratch/"):
+            if is_run and _SCRATCH.fullmatch(name):
                 continue
             if entry.is_symlink() or not (is_run and _OWN_FILES.fullmatch(name)):
                 raise UsageError(f"out is {str(path)!r}, which holds {name!r}; {advice}")
@@ -89,7 +101,7 @@ def open_run_folder(path: Path | None) -> Iterator[RunFolder]:
             require_usable(path or folder.path)
             _prepare(folder)
         except OSError as error:
-            raise _unwritable(error) from None
+            raise unwritable(error, path) from None
         yield folder
 
 
@@ -107,24 +119,36 @@ def claimed_folder(path: Path | None, user: str) -> Iterator[Path]:
 
 def _prepare(folder: RunFolder) -> None:
     mark = folder.path / _MARK
-    shutil.rmtree(folder.scratch, ignore_errors=True)
-    for entry in list(folder.path.rglob("*")):
-        if entry.is_file() and entry != mark:
-            entry.unlink()
+    _set_scratch_aside(folder)
+    for parent in (folder.path, folder.job, folder.dumps):
+        for entry in list(parent.glob("*")):
+            if entry.is_file() and entry != mark:
+                entry.unlink()
     folder.job.mkdir(exist_ok=True)
     mark.write_text("pgsim made this folder, and a later run with the same --out replaces it.\n")
     folder.dumps.mkdir(exist_ok=True)
     folder.scratch.mkdir(exist_ok=True)
 
 
+def _set_scratch_aside(folder: RunFolder) -> None:
+    """An earlier job's files are the user's, and the new job must not find them."""
+    if any(folder.scratch.glob("*")):
+        names = (folder.path / f"scratch-{number}" for number in itertools.count(1))
+        folder.scratch.rename(next(name for name in names if not os.path.lexists(name)))
+
+
 def new_default_folder() -> Path:
-    parent = Path("pgsim-runs")
-    parent.mkdir(exist_ok=True)
+    plugin = sys.modules.get("pgsim.pytest_plugin")
+    if (parent := plugin and plugin.folder_for_runs()) is None:
+        parent = Path("pgsim-runs")
+        with contextlib.suppress(FileExistsError):
+            parent.mkdir()
+            (parent / ".gitignore").write_text("*\n")
     return Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=parent))
 
 
-def _unwritable(error: OSError) -> UsageError:
+def unwritable(error: OSError, path: Path | None) -> UsageError:
     return UsageError(
-        f"cannot make the run's folder at {error.filename!r}: {error.strerror}; "
+        f"cannot make the run's folder at {str(error.filename or path)!r}: {error.strerror}; "
         "give --out a folder that you can write to"
     )

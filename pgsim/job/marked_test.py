@@ -12,14 +12,16 @@ import pytest
 from pgsim.errors import PgsimError, UsageError
 from pgsim.faults.values import choices_for, shown
 from pgsim.job import supervisor
+from pgsim.job.ranks import RankException, RankResult
 from pgsim.job.report import Run
 from pgsim.job.spawn import run_function
-from pgsim.job.summary import summarize
-from pgsim.words import first_line, named
+from pgsim.job.summary import summarize, why_it_fails
+from pgsim.words import abridged, first_line, named, printable
 
-_OPTIONS = [*list(inspect.signature(supervisor.run).parameters)[1:], "check"]
-# These fail a test whatever outcome it expects.
-_VERDICTS = ("AssertionError", "Failed")
+_OPTIONS = list(inspect.signature(supervisor.run).parameters)[1:]
+_MAX_TRACEBACKS = 3
+_MAX_LINES = 24
+_LONGEST_LINE = 400
 # They act on pytest's own process, which a rank is not.
 _LOCAL_FIXTURES = ("request", "monkeypatch", "capsys", "capfd", "caplog", "recwarn")
 
@@ -37,7 +39,7 @@ def run_marked_test(item: pytest.Function) -> None:
         run = run_function(
             _run_body,
             (item.obj, arguments),
-            warn=False,
+            check=False,
             modules=[item.module.__name__],
             **options,
         )
@@ -93,15 +95,20 @@ def _arguments_of(item: pytest.Function) -> dict[str, object]:
 
 def _judge(item: pytest.Function, run: Run, check: Callable[[Run], object] | None) -> None:
     replay = f"replay it with: pgsim replay {shlex.quote(str(run.folder))}\n"
-    item.user_properties += [("pgsim_folder", str(run.folder)), ("pgsim_seed", run.seed)]
-    item.add_report_section("call", "pgsim output", run.output)
-    asserted = [r for r in run.ranks if r.exception and r.exception.type in _VERDICTS]
+    item.user_properties += [("pgsim_folder", printable(str(run.folder))), ("pgsim_seed", run.seed)]
+    item.add_report_section("call", "pgsim output", _excerpt(run.output, "output.log"))
+    # A failed assertion fails a test whatever outcome it expects.
+    asserted = [
+        f"rank {rank.rank}: {first_line(rank.exception.assertion)}"
+        for rank in run.ranks
+        if rank.exception and rank.exception.assertion
+    ]
     skips = [rank.value for rank in run.ranks if isinstance(rank.value, _Skipped)]
     if skips and not asserted and (len(skips) == len(run.ranks) or not run.exit_code):
         (pytest.xfail if skips[0].is_xfail else pytest.skip)(skips[0].reason)
     if asserted or run.exit_code:
-        tracebacks = "".join(_tracebacks(run))
-        _fail(f"{_headline(run)}\n\n{tracebacks}{summarize(run)}{replay}")
+        headline = asserted[0] if asserted else why_it_fails(run)
+        _fail(f"{printable(headline)}\n\n{''.join(_tracebacks(run))}{summarize(run)}{replay}")
     try:
         if check is not None and check(run) is False:
             _fail("pgsim: the marker's check returned False")
@@ -110,23 +117,32 @@ def _judge(item: pytest.Function, run: Run, check: Callable[[Run], object] | Non
         raise
 
 
-def _headline(run: Run) -> str:
-    for rank in run.ranks:
-        if rank.exception and rank.exception.type in _VERDICTS:
-            return f"rank {rank.rank}: {rank.exception.type}: {first_line(rank.exception.message)}"
-    if run.errors and run.outcome == run.options["expect"]:
-        return run.errors[0]
-    cause = f": {run.diagnosis.summary}" * (run.outcome != "completed")
-    return f"the job {run.outcome}, but expect is {run.options['expect']!r}{cause}"
-
-
 def _tracebacks(run: Run) -> Iterator[str]:
-    alike: dict[tuple[int, str], list[int]] = {}
+    """Those of assertions and culprits come first, as the others' mostly follow from them."""
+    alike: dict[RankException, list[RankResult]] = {}
     for rank in run.ranks:
         if rank.exception:
-            alike.setdefault((rank.attempt, rank.exception.traceback), []).append(rank.rank)
-    for (attempt, traceback), ranks in alike.items():
-        yield f"--- {named(ranks)}{f', attempt {attempt}' * (run.attempts > 1)} ---\n{traceback}\n"
+            alike.setdefault(rank.exception, []).append(rank)
+
+    def urgency(exception: RankException) -> tuple[bool, bool]:
+        is_culprits = any(rank.rank in run.diagnosis.culprits for rank in alike[exception])
+        return exception.assertion is None, not is_culprits
+
+    for exception in sorted(alike, key=urgency)[:_MAX_TRACEBACKS]:
+        ranks = alike[exception]
+        title = named({rank.rank for rank in ranks})
+        if run.attempts > 1:
+            title += f", {named({rank.attempt for rank in ranks}, 'attempt')}"
+        yield f"--- {title} ---\n{_excerpt(exception.traceback, 'report.json')}\n\n"
+    if len(alike) > _MAX_TRACEBACKS:
+        yield f"--- report.json has {len(alike) - _MAX_TRACEBACKS} more ---\n\n"
+
+
+def _excerpt(text: str, file: str) -> str:
+    lines = abridged(text.splitlines(), _MAX_LINES, f"... {file} has the {{}} lines left out here")
+    return "\n".join(
+        line if len(line) <= _LONGEST_LINE else line[:_LONGEST_LINE] + "..." for line in lines
+    )
 
 
 def _fail(message: str) -> NoReturn:

@@ -16,7 +16,22 @@ _NO_MOMENT = {
 }
 
 
-def ranks_named(plan: Plan, index: int, state: JobState) -> list[int]:
+def missed_ranks(plan: Plan, index: int, state: JobState) -> list[int]:
+    """Those that the fault names, and did not fire on."""
+    struck = set(state.distinct("fired", "rank", fault=index))
+    missed = sorted(set(_ranks_named(plan, index, state)) - struck)
+    if plan.faults[index].kind.job_wide:
+        return [] if struck else missed[:1]
+    return missed
+
+
+def was_only_unlucky(index: int, rank: int, state: JobState) -> bool:
+    """Whether the rank had its chances at `p`, and none came up."""
+    counters = state.counters
+    return bool(counters[f"drawn/{index}/{rank}"]) and not counters[f"matched/{index}/{rank}"]
+
+
+def _ranks_named(plan: Plan, index: int, state: JobState) -> list[int]:
     fault = plan.faults[index]
     world_size = max(state.distinct("rank", "world_size"), default=1)
     ranks = range(world_size) if isinstance(fault.ranks, str) else fault.ranks
@@ -34,6 +49,12 @@ def explain_miss(plan: Plan, index: int, rank: int, state: JobState) -> str:
         return f"rank {rank} never joined a process group; {others}"
 
     wanted, counters = fault.values, state.counters
+    if counters[f"chosen/{index}/{rank}"]:
+        if fault.kind.name == "dump_stall":
+            return f"it was in place on rank {rank}, which wrote no dump"
+        return (
+            f"it matched on rank {rank}, but the call was refused or cut short before it could act"
+        )
     if matched := counters[f"matched/{index}/{rank}"]:
         return f"rank {rank} matched {counted(matched, 'time')}, and nth is {wanted.get('nth', 1)}"
     if drawn := counters[f"drawn/{index}/{rank}"]:
@@ -45,6 +66,15 @@ def explain_miss(plan: Plan, index: int, rank: int, state: JobState) -> str:
         return f"it comes after {after}, which never fired"
     if wanted.get("step", 0) > (steps := counters[f"steps/{rank}"]):
         return f"rank {rank} ran {counted(steps, 'step')}"
+    if (
+        "call" in wanted
+        and state.of_kind("call_outside_ranks", call=wanted["call"])
+        and not state.of_kind("call", rank=rank, call=wanted["call"])
+    ):
+        return (
+            f"{wanted['call']} ran only in a process that is no rank, such as a DataLoader worker, "
+            f"and not in rank {rank} itself"
+        )
     for key, missing in (("phase", "never entered the phase"), ("call", "never called")):
         if key in wanted and wanted[key] not in state.distinct(key, key, rank=rank):
             return f"rank {rank} {missing} {wanted[key]}"

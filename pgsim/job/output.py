@@ -12,6 +12,9 @@ from pathlib import Path
 
 Sink = Callable[[bytes], object]
 
+# The log keeps this much of the start, and up to twice as much of the end.
+_KEPT_BYTES = 8 << 20
+
 
 @dataclass(frozen=True)
 class Outlet:
@@ -41,11 +44,44 @@ def _outlet_to(descriptor: int) -> Outlet:
     return Outlet(write, descriptor if os.isatty(descriptor) else None)
 
 
+class OutputLog:
+    """A bounded copy of the job's output, which is on disk at every moment."""
+
+    def __init__(self, path: Path, kept_bytes: int = _KEPT_BYTES) -> None:
+        self._file = path.open("w+b", buffering=0)
+        self._kept = kept_bytes
+        self._lock = threading.Lock()
+        self._received = 0
+        self.dropped = 0
+        self.is_whole = True
+        """False once a write has failed."""
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            self._received += len(data)
+            try:
+                self.is_whole &= self._file.write(data) == len(data)
+                if self._file.tell() > 3 * self._kept:
+                    self._drop_the_middle()
+            except OSError:
+                self.is_whole = False
+
+    def _drop_the_middle(self) -> None:
+        end = os.pread(self._file.fileno(), self._kept, self._file.tell() - self._kept)
+        self.dropped = self._received - 2 * self._kept
+        self._file.seek(self._kept)
+        self._file.write(b"\n[pgsim: %d bytes of output are left out here]\n" % self.dropped + end)
+        self._file.truncate()
+
+    def close(self) -> None:
+        self._file.close()
+
+
 class OutputRelay:
     """Leaving the `with` block waits until every process has closed `stdout` and `stderr`."""
 
-    def __init__(self, log: Path, outlets: list[Outlet]) -> None:
-        self._log = log.open("ab", buffering=0)
+    def __init__(self, log: OutputLog, outlets: list[Outlet]) -> None:
+        self._log = log
         self._writers = []
         self._threads = []
         for outlet in outlets or [Outlet(lambda data: None)]:
@@ -65,16 +101,15 @@ class OutputRelay:
             os.close(writer)
         for thread in self._threads:
             thread.join()
-        self._log.close()
 
     def _relay(self, reader: int, write: Sink) -> None:
         # A terminal reports its end as an error.
         with open(reader, "rb", buffering=0) as stream, contextlib.suppress(OSError):
             while data := stream.read(1 << 16):
-                # A full disk or a closed pipe must not block the job.
-                for sink in (self._log.write, write):
-                    with contextlib.suppress(OSError):
-                        sink(data)
+                self._log.write(data)
+                # A closed pipe must not block the job.
+                with contextlib.suppress(OSError):
+                    write(data)
 
 
 def _terminal(like: int) -> tuple[int, int]:

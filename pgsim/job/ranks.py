@@ -1,6 +1,8 @@
 """Works out from the event log which processes were ranks, and how each ended."""
 
 import dataclasses
+import functools
+import pickle
 import signal
 from collections import Counter
 from dataclasses import dataclass, field
@@ -22,6 +24,8 @@ class RankException:
     source: str
     """The innermost file and line that is not torch's or Python's own."""
     traceback: str
+    assertion: str | None = None
+    """A failed assertion that it is, or that it interrupted."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +37,6 @@ class RankResult:
     pid: int
     exit_code: int | None
     signal: str | None
-    value: Any = None
-    """What the function of `pgsim.spawn` returned."""
     signal_sender: str | None = None
     """fault, launcher, pgsim, itself, outside, "rank N" or "process N"."""
     exception: RankException | None = None
@@ -47,11 +49,24 @@ class RankResult:
         """What this process, and those that it forked, wrote to stdout and stderr."""
         return text_of(self.output_file) if self.output_file else ""
 
+    @functools.cached_property
+    def value(self) -> Any:
+        """What the function of `pgsim.spawn` returned. It is unpickled when first asked for."""
+        path = self.output_file and self.output_file.with_name(f"value-{self.pid}")
+        return pickle.loads(path.read_bytes()) if path and path.exists() else None
+
+    @property
+    def has_failed(self) -> bool:
+        if self.exit_code is None and self.signal is None:
+            return self.exception is not None
+        return self.exit_code != 0
+
 
 class SentSignal(NamedTuple):
     seconds: float
     name: str
     sender: str
+    takes_host: bool = False
 
 
 @dataclass
@@ -120,8 +135,10 @@ def _exception_of(process: Process) -> RankException | None:
             last = event
         elif event["event"] == "unwound" and last and not last["uncaught"]:
             last = None
-    return (
-        RankException(*(last[f.name] for f in dataclasses.fields(RankException))) if last else None
+    if last is None:
+        return None
+    return RankException(
+        **{f.name: last[f.name] for f in dataclasses.fields(RankException) if f.name in last}
     )
 
 
@@ -159,7 +176,8 @@ def _deliver(event: Event, alive: dict[int, Process], state: JobState) -> None:
     for target in alive.values():
         if event["target"] not in (target.pid, -target.lineage.get("group", 0)):
             continue
-        if fired and seconds - state.seconds(fired[-1]) < 5:
+        is_planned = bool(fired) and seconds - state.seconds(fired[-1]) < 5
+        if is_planned:
             name = "fault"
         elif pid == target.pid:
             name = "itself"
@@ -169,4 +187,5 @@ def _deliver(event: Event, alive: dict[int, Process], state: JobState) -> None:
             name = f"rank {sender.rank}"
         else:
             name = "launcher" if pid in target.lineage.get("ancestors", ()) else f"process {pid}"
-        target.signals.append(SentSignal(seconds, signal_name(event["signal"]), name))
+        takes_host = is_planned and bool(fired[-1].get("whole_host"))
+        target.signals.append(SentSignal(seconds, signal_name(event["signal"]), name, takes_host))

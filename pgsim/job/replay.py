@@ -8,9 +8,12 @@ from typing import Any
 
 from pgsim.errors import UsageError
 from pgsim.faults.spec import parse_fault
+from pgsim.job.environment import tuning_in
 from pgsim.job.folder import RunFolder
+from pgsim.job.private import Private, read_private
 from pgsim.job.report import FaultResult, Run
 from pgsim.job.request import JOB_OPTIONS, PathLike, Request, make_request
+from pgsim.job.secrets import HIDDEN
 from pgsim.job.spawn import CALL_FILE, RANK_SCRIPT
 from pgsim.job.stored import load
 from pgsim.job.supervisor import run_request
@@ -18,8 +21,11 @@ from pgsim.words import named, printable
 
 
 def replay(folder: PathLike, *, out: PathLike | None = None, echo: bool = False) -> Run:
-    """Runs the job whose run is in `folder` again, as `pgsim replay` does."""
-    return run_request(request_to_repeat(load(Path(folder)), out), echo=echo)
+    """Runs the job whose run is in `folder` again, as `pgsim replay` does.
+
+    The result comes back whatever its status, as most runs that are replayed have failed.
+    """
+    return run_request(request_to_repeat(load(Path(folder)), out), echo=echo, check=False)
 
 
 def request_to_repeat(earlier: Run, out: PathLike | None) -> Request:
@@ -31,16 +37,28 @@ def request_to_repeat(earlier: Run, out: PathLike | None) -> Request:
         if earlier.options.get(name) is not None
     }
     call = RunFolder(earlier.folder).job / CALL_FILE
+    recorded = read_private(RunFolder(earlier.folder)) or _from_the_report(earlier)
+    untuned = {name: os.environ[name] for name in os.environ.keys() - tuning_in(os.environ)}
     request = make_request(
-        [RANK_SCRIPT] if call.exists() else earlier.command,
+        [RANK_SCRIPT] if call.exists() else recorded.command,
         plan=earlier.folder / "plan.json",
         out=out,
         cwd=earlier.cwd,
-        env={**os.environ, **earlier.environment},
+        env={**untuned, **recorded.environment},
         **options,
     )
     attachments = {CALL_FILE: call.read_bytes()} if call.exists() else {}
     return dataclasses.replace(request, attachments=attachments)
+
+
+def _from_the_report(earlier: Run) -> Private:
+    for text in (*earlier.command, *earlier.environment.values()):
+        if HIDDEN in text:
+            raise UsageError(
+                f"the run had a secret in {text!r}, and its job/private.json is missing or "
+                "cannot be read; expected to be replayed by its owner, with that file"
+            )
+    return Private(earlier.command, earlier.environment)
 
 
 def describe_replay(earlier: Run, later: Run) -> str:

@@ -4,20 +4,21 @@ import dataclasses
 import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from pgsim.diagnosis.findings import Diagnosis
 from pgsim.diagnosis.recovery import detection_and_resumption
 from pgsim.faults.plan import Plan
 from pgsim.job.folder import RunFolder
 from pgsim.job.hang import StuckRank
-from pgsim.job.near_miss import explain_miss, ranks_named
+from pgsim.job.near_miss import explain_miss, missed_ranks
 from pgsim.job.ranks import RankResult
 from pgsim.job.state import JobState
 from pgsim.record.history import History
 
 FORMAT = 1
-OUTCOMES = ("completed", "failed", "hung")
+Outcome = Literal["completed", "failed", "hung"]
+OUTCOMES: tuple[str, ...] = get_args(Outcome)
 EXIT_USAGE = 2
 EXIT_HUNG = 124
 EXIT_PGSIM = 125
@@ -33,6 +34,8 @@ class Firing:
     seq: int | None
     seconds: float | None = None
     """Since the job started."""
+    function: str | None = None
+    """The one that the fault's `call` matched, as module:qualname."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class FaultResult:
 
 @dataclass(frozen=True)
 class Run:
-    outcome: Literal["completed", "failed", "hung"]
+    outcome: Outcome
     exit_code: int
     """What `pgsim run` exits with."""
     command_exit_code: int
@@ -68,6 +71,7 @@ class Run:
     unsimulated: list[str]
     """Calls and operators that the job asked for and that were refused."""
     command: list[str]
+    """With its secrets hidden, as in `environment`."""
     cwd: str
     options: dict[str, object]
     versions: dict[str, str]
@@ -81,6 +85,8 @@ class Run:
     """Where the job ran otherwise than it would on hardware."""
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
     """The variables that tune torch and the vendors' libraries."""
+    output_bytes_dropped: int = 0
+    """From the middle of `output`."""
 
     @property
     def output(self) -> str:
@@ -93,11 +99,10 @@ class Run:
         return RunFolder(self.folder).scratch
 
     def to_json(self) -> str:
-        ranks = [dataclasses.replace(rank, value=None) for rank in self.ranks]
-        fields = dataclasses.asdict(dataclasses.replace(self, ranks=ranks))
+        fields = dataclasses.asdict(self)
         del fields["folder"]
         for rank in fields["ranks"]:
-            del rank["value"], rank["output_file"]
+            del rank["output_file"]
         return json.dumps({"format": FORMAT, **fields}, indent=2) + "\n"
 
 
@@ -109,25 +114,6 @@ def fault_results(plan: Plan, state: JobState, history: History) -> list[FaultRe
     return [_fault_result(plan, index, state, history) for index in range(len(plan.faults))]
 
 
-def errors_of(plan: Plan, faults: list[FaultResult], state: JobState) -> list[str]:
-    errors = state.distinct("error", "message")
-    world_size = max(state.distinct("rank", "world_size"), default=0)
-    if 0 < world_size < plan.hosts:
-        errors.append(f"hosts is {plan.hosts}, but the job had {world_size} ranks")
-    for fault, result in zip(plan.faults, faults, strict=True):
-        if not result.fired:
-            closest = "; ".join(result.misses[:4])
-            errors.append(f"the fault '{fault.spec}' never fired: {closest}")
-        elif fault.kind.name == "store_down" and not state.counters["store_servers"]:
-            errors.append(f"the fault '{fault.spec}' found no TCPStore in the job to stop")
-        elif not isinstance(fault.ranks, str) and max(fault.ranks) >= world_size:
-            errors.append(
-                f"the fault '{fault.spec}' names rank {max(fault.ranks)}, but the job had "
-                f"{world_size} ranks"
-            )
-    return errors
-
-
 def _fault_result(plan: Plan, index: int, state: JobState, history: History) -> FaultResult:
     fault = plan.faults[index]
     firings = [
@@ -137,13 +123,11 @@ def _fault_result(plan: Plan, index: int, state: JobState, history: History) -> 
             event["op"] or None,
             event["seq"] or None,
             state.seconds(event),
+            event.get("function") or None,
         )
         for event in state.of_kind("fired", fault=index)
     ]
-    missed = sorted(set(ranks_named(plan, index, state)) - {firing.rank for firing in firings})
-    if fault.kind.job_wide:
-        missed = [] if firings else missed[:1]
-    misses = [explain_miss(plan, index, rank, state) for rank in missed]
+    misses = [explain_miss(plan, index, rank, state) for rank in missed_ranks(plan, index, state)]
     if not firings and not misses:
         misses = ["none of the ranks that it names was on its host"]
     delays: list[float | None] = [None, None]

@@ -59,6 +59,8 @@ class Request:
     environment: dict[str, str]
     restarts: int = 0
     allow_unsimulated: Sequence[str] = ()
+    given_variables: Mapping[str, str] = field(default_factory=dict)
+    """Those in which the caller's `env` differs from its own."""
     survey: list[str] | None = None
     """If set, the ranks log every moment at which a fault could fire, with these functions."""
     attachments: Mapping[str, bytes] = field(default_factory=dict)
@@ -151,6 +153,7 @@ def make_request(
         ),
         restarts,
         _parse_allowed(allow_unsimulated),
+        {name: text for name, text in inherited.items() if os.environ.get(name) != text},
     )
     _require_runnable(request)
     return request

@@ -1,6 +1,5 @@
 """`pgsim.spawn`: a function as the job. spawned_rank.py is the other half."""
 
-import contextlib
 import dataclasses
 import os
 import pickle
@@ -13,7 +12,6 @@ import cloudpickle
 
 from pgsim.errors import UsageError
 from pgsim.faults.values import shown
-from pgsim.job.folder import RunFolder
 from pgsim.job.report import Run
 from pgsim.job.request import make_request
 from pgsim.job.supervisor import run_request
@@ -38,7 +36,7 @@ def run_function(
     /,
     *,
     echo: bool = False,
-    warn: bool = True,
+    check: bool = True,
     modules: Iterable[str] = (),
     **options: Any,
 ) -> Run:
@@ -55,14 +53,7 @@ def run_function(
     tests = _test_files([getattr(function, "__module__", ""), *modules])
     parcel = pickle.dumps((list(map(os.path.abspath, sys.path)), tests, call))
     request = dataclasses.replace(request, attachments={CALL_FILE: parcel})
-    result = run_request(request, echo=echo, warn=warn)
-    ranks = list(result.ranks)
-    for index, rank in enumerate(ranks):
-        with contextlib.suppress(FileNotFoundError):
-            path = RunFolder(result.folder).job / f"value-{rank.pid}"
-            ranks[index] = dataclasses.replace(rank, value=pickle.loads(path.read_bytes()))
-            path.unlink()
-    return dataclasses.replace(result, ranks=ranks)
+    return run_request(request, echo=echo, check=check, loads_values=True)
 
 
 def _test_files(names: Iterable[str]) -> dict[str, str]:

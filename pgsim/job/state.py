@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pgsim.job.folder import RunFolder
+from pgsim.job.secrets import Secrets
 from pgsim.native.installation import Torch
 from pgsim.native.libraries import Libraries
 
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 _SLOT = struct.Struct("56sq")
 _COUNTER_SLOTS = 1 << 17
+# A process that cannot add to the record removes this file. See csrc/core/event_log.h.
+WHOLE_MARK = "events.jsonl.whole"
+_FREE_TEXT = ("message", "traceback", "assertion", "text", "label", "detail")
 
 Event = dict[str, Any]
 
@@ -36,8 +40,16 @@ class JobState:
         return next((event["pid"] for event in self.of_kind("keeper")), None)
 
     def seconds(self, event: Event) -> float:
-        """Since the job started. Events of pgsim 0.1 have no time."""
+        """Since the job started. The keeper's event has no time."""
         return float(event.get("time", self.start_ns) - self.start_ns) / 1e9
+
+    def hiding(self, secrets: Secrets) -> "JobState":
+        """Whatever is then made from the events holds no secret, not even in part."""
+        events = [
+            {**event, **{key: secrets.hide_in(event[key]) for key in _FREE_TEXT if key in event}}
+            for event in self.events
+        ]
+        return JobState(self.counters, events, self.start_ns)
 
     def of_kind(self, kind: str, **fields: object) -> list[Event]:
         wanted = {"event": kind, **fields}.items()
@@ -63,15 +75,17 @@ def create_state(folder: RunFolder, request: "Request", torch: Torch, libraries:
     }
     (folder.job / "job.json").write_text(json.dumps(job, indent=2))
     (folder.job / "events.jsonl").touch()
+    (folder.job / WHOLE_MARK).touch()
     (folder.job / "stacks").touch()
     for name, content in request.attachments.items():
-        (folder.job / name).write_bytes(content)
+        folder.write_private(name, content)
     with (folder.job / "counters").open("wb") as counters:
+        counters.write(bytes(_SLOT.size))  # Each slot that is taken makes room for the next.
         counters.truncate(_COUNTER_SLOTS * _SLOT.size)
 
 
 def note_keeper(folder: RunFolder, pid: int) -> None:
-    with (folder.job / "events.jsonl").open("ab", buffering=0) as events:
+    with contextlib.suppress(OSError), (folder.job / "events.jsonl").open("ab", 0) as events:
         events.write(json.dumps({"event": "keeper", "pid": pid}).encode() + b"\n")
 
 
@@ -93,7 +107,8 @@ def collect_state(folder: RunFolder) -> JobState:
     """Call once every process has ended."""
     state = read_state(folder)
     # The rest is a hole, which a copy of the folder would fill.
-    os.truncate(folder.job / "counters", len(state.counters) * _SLOT.size)
+    with contextlib.suppress(OSError):
+        os.truncate(folder.job / "counters", len(state.counters) * _SLOT.size)
     return state
 
 

@@ -13,10 +13,12 @@ from pgsim.errors import NewerFormatError, UsageError
 from pgsim.faults.plan import make_plan
 from pgsim.faults.values import shown
 from pgsim.job import report
-from pgsim.job.conclusion import SETUP_FILE, Ending, conclude
+from pgsim.job.conclusion import SETUP_FILE, conclude
 from pgsim.job.folder import RunFolder
+from pgsim.job.private import secrets_of
 from pgsim.job.report import Run
 from pgsim.job.state import read_state
+from pgsim.job.verdict import Ending
 from pgsim.record.history import History, read_history
 from pgsim.words import first_line
 
@@ -32,7 +34,9 @@ class StoredRun:
     @functools.cached_property
     def history(self) -> History:
         folder = RunFolder(self.run.folder)
-        return read_history(folder, read_state(folder), self.run.simulated_seconds)
+        return read_history(
+            folder, read_state(folder).hiding(secrets_of(folder)), self.run.simulated_seconds
+        )
 
 
 def load(path: str | Path) -> Run:
@@ -92,7 +96,7 @@ def _read_object(folder: RunFolder, name: str) -> dict[str, Any]:
 
 
 def _rebuild(folder: RunFolder, flaw: str) -> StoredRun:
-    state = read_state(folder)
+    state = read_state(folder).hiding(secrets_of(folder))
     try:
         setup = _read_object(folder, SETUP_FILE)
         plan = make_plan(path=folder.path / "plan.json")
@@ -109,7 +113,7 @@ def _rebuild(folder: RunFolder, flaw: str) -> StoredRun:
         *map(state.seconds, state.events),
         *(m.calls[-1].issued for m in history.members if m.calls),
     ]
-    ending = Ending(report.EXIT_PGSIM, None, max(times, default=0), 0, None)
+    ending = Ending(report.EXIT_PGSIM, real_seconds=max(times, default=0))
     run, _, _ = conclude(folder, setup, plan, state, ending)
     return StoredRun(dataclasses.replace(run, errors=[flaw], exit_code=report.EXIT_PGSIM), flaw)
 

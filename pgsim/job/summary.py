@@ -1,16 +1,21 @@
-"""The few lines that follow a job's output."""
+"""The few lines that follow a job's output. However long the job, they stay few."""
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from pgsim.diagnosis.findings import Diagnosis, describe
+from pgsim.diagnosis.findings import Diagnosis, Finding, describe
+from pgsim.faults.spec import parse_fault
 from pgsim.job.hang import describe_wait
 from pgsim.job.ranks import RankResult
 from pgsim.job.report import FaultResult, Firing, Run
-from pgsim.words import duration, named, printable
+from pgsim.words import abridged, byte_size, duration, first_line, named, printable
 
 _MAX_LISTED = 4
+_MAX_LINES_OF_A_KIND = 12
+_MAX_STACK_LINES = 24
+_MAX_FRAMES_OF_AN_ABSENT_RANK = 8
+_LONGEST_LINE = 1000
 _PLAIN_PATH = "choose the library's plain PyTorch path, such as an unfused optimizer or attention"
 _WAYS_ROUND = {
     "Capture|Graph": "turn CUDA graphs off for this run; the same operators then run one by one",
@@ -22,70 +27,100 @@ _WAYS_ROUND = {
 
 def summarize(run: Run, *, with_folder: bool = True, is_whole: bool = True) -> str:
     so_far = f"the record of the job ends after {run.simulated_seconds:.1f} s (seed {run.seed})"
+    faults = (line for fault in run.faults if fault.fired for line in _describe_fault(fault))
     lines = [
         _describe_ending(run) if is_whole else so_far,
-        *_details(run),
-        *([f"the report is in {run.folder}"] * with_folder),
+        *_few(faults, 2 * _MAX_LINES_OF_A_KIND),
+        *(_describe_hang(run) if run.outcome == "hung" else _few(_describe_ranks(run))),
+        *_describe_diagnosis(run.diagnosis, run.attempts),
+        *warnings_of(run),
     ]
-    return "".join(f"pgsim: {printable(line)}\n" for line in lines)
+    if with_folder and (run.folder / "report.json").exists():
+        lines.append(f"the report is in {run.folder}")
+    return "".join(f"pgsim: {_shortened(printable(line))}\n" for line in lines)
 
 
-def _describe_ending(run: Run) -> str:
-    ending = f"was interrupted by {run.interrupted_by}" if run.interrupted_by else run.outcome
-    status = f" with status {run.command_exit_code}" * bool(
-        run.command_exit_code and run.outcome != "hung"
-    )
-    real = f", in {run.real_seconds:.1f} s of real time" * (
-        run.simulated_seconds - run.real_seconds >= 1
-    )
-    return f"the job {ending}{status} after {run.simulated_seconds:.1f} s{real} (seed {run.seed})"
-
-
-def _details(run: Run) -> Iterator[str]:
-    for fault in run.faults:
-        if fault.fired:
-            yield from _describe_fault(fault)
-    yield from _describe_hang(run) if run.outcome == "hung" else _describe_ranks(run)
-    yield from _describe_diagnosis(run.diagnosis, run.attempts)
-    yield from warnings_of(run)
+def why_it_fails(run: Run) -> str:
+    """One line, for a run whose status is not 0."""
+    if run.errors and run.options["expect"] in (None, run.outcome):
+        return run.errors[0]
+    cause = "" if run.outcome == "completed" else f": {run.diagnosis.summary}"
+    return f"the job {run.outcome}, but expect is {run.options['expect']!r}{cause}"
 
 
 def warnings_of(run: Run) -> Iterator[str]:
     """What a reader must know besides the outcome, the faults and the diagnosis."""
+    if run.outcome == "failed" and not run.command_exit_code and not run.interrupted_by:
+        yield "  every rank failed, but the command exited with 0; a pipe may hide its status"
     if run.options["device"] == "cpu":
         yield "  the device was the cpu, so faults went into Gloo"
     elif not run.used_devices and not run.options["hardware"]:
         yield "  no process used a simulated device"
-    for name in run.unsimulated[:_MAX_LISTED]:
-        yield f"  refused, as it is not simulated: {name}"
-    yield from (
-        f"    {way}"
-        for sign, way in _WAYS_ROUND.items()
-        if re.search(sign, "\n".join(run.unsimulated))
-    )
-    yield from (f"  {note}" for note in run.notes)
+    yield from _few(f"  refused, as it is not simulated: {name}" for name in run.unsimulated)
+    for sign, way in _WAYS_ROUND.items():
+        if re.search(sign, "\n".join(run.unsimulated)):
+            yield f"    {way}"
+    yield from _few(f"  {note}" for note in run.notes)
+    if run.output_bytes_dropped:
+        yield f"  output.log lacks {byte_size(run.output_bytes_dropped)} from the middle"
     expected = run.options["expect"]
     if expected and expected != run.outcome:
         yield f"expected the outcome {expected}, but it is {run.outcome}"
-    for error in run.errors:
-        yield f"error: {error}"
+    yield from _few(f"error: {error}" for error in run.errors)
+
+
+def _few(lines: Iterable[str], most: int = _MAX_LINES_OF_A_KIND) -> list[str]:
+    return abridged(list(lines), most, "  ... report.json has the {} lines that are left out here")
+
+
+def _shortened(line: str) -> str:
+    return line if len(line) <= _LONGEST_LINE else first_line(line, _LONGEST_LINE)
+
+
+def _describe_ending(run: Run) -> str:
+    text = f"the job was interrupted by {run.interrupted_by}"
+    if not run.interrupted_by:
+        text = f"the job {run.outcome}"
+    if run.command_exit_code and run.outcome != "hung":
+        text += f" with status {run.command_exit_code}"
+    text += f" after {run.simulated_seconds:.1f} s"
+    if run.simulated_seconds - run.real_seconds >= 1:
+        text += f", in {run.real_seconds:.1f} s of real time"
+    return f"{text} (seed {run.seed})"
 
 
 def _describe_diagnosis(diagnosis: Diagnosis, attempts: int) -> Iterator[str]:
     if diagnosis.cause == "none":
         return
     yield f"diagnosis: {diagnosis.summary}"
-    for finding in diagnosis.findings[:_MAX_LISTED]:
+    # One of each cause, as a job that restarts may fail in the same way many times.
+    firsts: dict[str, Finding] = {}
+    for finding in diagnosis.findings:
+        firsts.setdefault(finding.cause, finding)
+    shown = [
+        finding
+        for index, finding in enumerate(diagnosis.findings)
+        if index < _MAX_LISTED or finding is firsts[finding.cause]
+    ]
+    for finding in shown:
         if finding.summary != diagnosis.summary:
-            yield f"  also{f', in attempt {finding.attempt}' * (attempts > 1)}: {finding.summary}"
+            also = f"also, in attempt {finding.attempt}" if attempts > 1 else "also"
+            yield f"  {also}: {finding.summary}"
+        if len(finding.stack) > 1:
+            yield from (f"    in {line}" for line in finding.stack[:_MAX_FRAMES_OF_AN_ABSENT_RANK])
         for wait in finding.waits[:_MAX_LISTED] if finding.cause != "cycle" else []:
             yield f"  {named(wait.call.ranks)} waited for {named(wait.on)} in {describe(wait.call)}"
+    if left_out := len(diagnosis.findings) - len(shown):
+        yield f"  report.json has {left_out} more of these"
 
 
 def _describe_fault(fault: FaultResult) -> Iterator[str]:
-    places = [_describe_firing(firing) for firing in fault.firings[:_MAX_LISTED]]
-    more = f" and {fault.fired - _MAX_LISTED} more" * (fault.fired > _MAX_LISTED)
-    yield f"  '{fault.spec}' fired on {', '.join(places)}{more}"
+    places = ", ".join(map(_describe_firing, fault.firings[:_MAX_LISTED]))
+    if fault.fired > _MAX_LISTED:
+        places += f" and {fault.fired - _MAX_LISTED} more"
+    # The rank that sets such a fault off need not be among those that it strikes.
+    how = "was set off by" if parse_fault(fault.spec).kind.job_wide else "fired on"
+    yield f"  '{fault.spec}' {how} {places}"
     if fault.seconds_to_detection is not None:
         back = fault.seconds_to_resumption
         resumed = "" if back is None else f", and at work again after {duration(back)}"
@@ -97,11 +132,12 @@ def _describe_fault(fault: FaultResult) -> Iterator[str]:
 def _describe_firing(firing: Firing) -> str:
     details = [
         firing.step and f"step {firing.step}",
+        firing.function,
         firing.op,
         firing.seq and f"SeqNum={firing.seq}",
     ]
     known = ", ".join(str(detail) for detail in details if detail)
-    return f"rank {firing.rank}" + f" ({known})" * bool(known)
+    return f"rank {firing.rank} ({known})" if known else f"rank {firing.rank}"
 
 
 def _describe_ranks(run: Run) -> Iterator[str]:
@@ -112,9 +148,8 @@ def _describe_ranks(run: Run) -> Iterator[str]:
         return rank.attempt, f"exited with {rank.exit_code}" if known else "ended unobserved"
 
     for (attempt, ending), group in itertools.groupby(sorted(run.ranks, key=fate), key=fate):
-        numbers = [rank.rank for rank in group]
-        prefix = f"attempt {attempt}: " * (run.attempts > 1)
-        yield f"  {prefix}{named(numbers)} {ending}"
+        prefix = f"attempt {attempt}: " if run.attempts > 1 else ""
+        yield f"  {prefix}{named(rank.rank for rank in group)} {ending}"
 
 
 def _describe_hang(run: Run) -> Iterator[str]:
@@ -125,6 +160,10 @@ def _describe_hang(run: Run) -> Iterator[str]:
         stack = re.sub(r"(Current t|T)hread 0x[0-9a-f]+", "Thread", rank.stack)
         stack = stack.replace("Thread (most recent call first):\n  <no Python frame>\n", "")
         alike.setdefault((describe_wait(rank), stack), []).append(rank.rank)
-    for (wait, stack), numbers in alike.items():
+    # A rank that is alone in its place says most.
+    places = sorted(alike.items(), key=lambda place: len(place[1]))
+    for (wait, stack), numbers in sorted(places[:_MAX_LISTED], key=lambda place: place[1]):
         yield f"  {named(numbers)}: {wait}"
-        yield from (f"    {line}" for line in stack.splitlines() if line)
+        yield from _few((f"    {line}" for line in stack.splitlines() if line), _MAX_STACK_LINES)
+    if others := [number for _, numbers in places[_MAX_LISTED:] for number in numbers]:
+        yield f"  report.json has the stacks of {named(others)}"

@@ -1,29 +1,35 @@
 """Runs a job under the simulation and says what happened."""
 
 import contextlib
+import dataclasses
 import signal
 import subprocess
 import time
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 
-from pgsim.errors import Interrupted
+from pgsim.errors import Interrupted, RunError
+from pgsim.faults.plan import Plan
 from pgsim.faults.spec import FaultInput
 from pgsim.job.clock import JobClock
-from pgsim.job.conclusion import Ending, conclude, write_setup
+from pgsim.job.conclusion import conclude, write_setup
 from pgsim.job.environment import job_environment
-from pgsim.job.folder import RunFolder, open_run_folder
+from pgsim.job.folder import RunFolder, open_run_folder, unwritable
 from pgsim.job.hang import StuckRank, find_stuck_ranks
-from pgsim.job.output import Outlet, OutputRelay, outlets_to_own_streams
+from pgsim.job.output import Outlet, OutputLog, OutputRelay, outlets_to_own_streams
+from pgsim.job.private import write_private
 from pgsim.job.process_tree import ProcessTree
 from pgsim.job.report import Run
 from pgsim.job.request import PathLike, Request, make_request
 from pgsim.job.secrets import Secrets
-from pgsim.job.state import collect_state, create_state, note_keeper
+from pgsim.job.state import WHOLE_MARK, collect_state, create_state, note_keeper
+from pgsim.job.summary import summarize, why_it_fails
+from pgsim.job.verdict import Ending, describe_loss
 from pgsim.native.build import ensure_built
 from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
+from pgsim.record.history import History
+from pgsim.streams import fill_closed_streams
 from pgsim.views import write_views
 from pgsim.words import printable
 
@@ -59,8 +65,9 @@ def run(
     """Runs `command` as `pgsim run` does. The keywords are its options; `world_size` is `-n`.
 
     `cwd` and `env` are as in `subprocess.run`. The job's output is in `Run.output`, and also goes
-    to this process's if `echo` is set. Raises UsageError or PgsimError before the job starts. A
-    fault that never fires gives a warning, an entry in `Run.errors` and the exit code 125.
+    to this process's if `echo` is set. Raises UsageError or PgsimError before the job starts.
+    Afterwards, unless `check` is false, it raises RunError if the run has `errors` or misses
+    `expect`.
     """
     request = make_request(
         command,
@@ -84,36 +91,73 @@ def run(
         cwd=cwd,
         env=env,
     )
-    return run_request(request, echo=echo)
+    return run_request(request, echo=echo, check=check)
 
 
-def run_request(request: Request, *, echo: bool = False, warn: bool = True) -> Run:
+def run_request(request: Request, *, echo: bool, check: bool, loads_values: bool = False) -> Run:
     result = supervise(request, outlets_to_own_streams() if echo else [])
     if result.interrupted_by:
         raise KeyboardInterrupt
-    for error in result.errors if warn else []:
-        warnings.warn(f"pgsim: {error}", RuntimeWarning, stacklevel=3)
+    # The caller may remove the folder before it looks at them.
+    for rank in result.ranks if loads_values else []:
+        _ = rank.value
+    if check and (result.errors or (request.expect and result.exit_code)):
+        raise RunError(f"{why_it_fails(result)}\n\n{summarize(result)}", result)
     return result
 
 
 def supervise(request: Request, outlets: list[Outlet]) -> Run:
+    fill_closed_streams()
     torch, libraries = find_torch(request.device), ensure_built(request.device)
+    secrets = Secrets.of(request.command, request.environment)
     with open_run_folder(request.out) as folder:
-        create_state(folder, request, torch, libraries)
-        setup = write_setup(folder, request, torch)
-        folder.write("plan.json", request.plan.to_json())
-        ending = _run_to_end(request, folder, libraries, outlets)
+        try:
+            create_state(folder, request, torch, libraries)
+            setup = write_setup(folder, request, torch, secrets)
+            write_private(folder, request)
+            folder.write("plan.json", request.plan.to_json())
+            log = OutputLog(folder.output)
+        except OSError as error:
+            raise unwritable(error, folder.path) from None
+        with contextlib.closing(log):
+            ending = _run_to_end(request, folder, libraries, log, outlets)
         with contextlib.suppress(OSError):
             folder.scratch.rmdir()  # Unless the job has used it.
-        result, plan, history = conclude(folder, setup, request.plan, collect_state(folder), ending)
-        folder.write("plan.json", plan.to_json())
-        folder.write("report.json", result.to_json())
-        write_views(result, history, Secrets.of(request.command, request.environment))
+        state = collect_state(folder).hiding(secrets)
+
+        def result_with(problems: list[str]) -> tuple[Run, Plan, History]:
+            ended = dataclasses.replace(ending, problems=problems)
+            result, plan, history = conclude(folder, setup, request.plan, state, ended)
+            return dataclasses.replace(result, output_bytes_dropped=log.dropped), plan, history
+
+        result, plan, history = result_with(problems := _problems_of(folder, log))
+        try:
+            folder.path.mkdir(parents=True, exist_ok=True)
+            folder.output.touch()
+            folder.write("plan.json", plan.to_json())
+            write_views(result, history, secrets)
+            # Last, so that a folder with a report is whole.
+            folder.write("report.json", result.to_json())
+        except OSError as error:
+            problem = f"the report could not be written to {folder.path}: {error.strerror}"
+            result, _, _ = result_with([*problems, problem])
         return result
 
 
+def _problems_of(folder: RunFolder, log: OutputLog) -> list[str]:
+    events = folder.job / "events.jsonl"
+    if not folder.is_run or not events.exists():
+        return [
+            f"the run's folder {folder.path} was removed while the job ran, and the record with "
+            "it. Fix: give --out a folder that the job does not clear"
+        ]
+    if not (folder.job / WHOLE_MARK).exists() or not log.is_whole:
+        return [describe_loss(events.stat().st_size)]
+    return []
+
+
 def _run_to_end(
-    request: Request, folder: RunFolder, libraries: Libraries, outlets: list[Outlet]
+    request: Request, folder: RunFolder, libraries: Libraries, log: OutputLog, outlets: list[Outlet]
 ) -> Ending:
     environment = job_environment(request.environment, folder, libraries)
     started = time.monotonic()
@@ -134,7 +178,7 @@ def _run_to_end(
 
     clock = JobClock(libraries, skips=request.clock == "skip", say=say)
     with (
-        OutputRelay(folder.output, outlets) as relay,
+        OutputRelay(log, outlets) as relay,
         ProcessTree(
             request.launch_command(folder.scratch),
             {**environment, **clock.environment},
@@ -147,7 +191,8 @@ def _run_to_end(
         clock.conduct(folder, tree.root, request.deadline, end_hung_job)
         interrupt = _wait_unless_interrupted(tree)
         return_code, seconds = tree.wait(), time.monotonic() - started
-    return Ending(return_code, interrupt, seconds, clock.skipped_seconds, stuck)
+    status = return_code if return_code >= 0 else 128 - return_code
+    return Ending(status, interrupt, seconds, clock.skipped_seconds, stuck)
 
 
 def _wait_unless_interrupted(tree: ProcessTree) -> int | None:

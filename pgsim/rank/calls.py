@@ -6,6 +6,7 @@ from pathlib import Path
 from types import FrameType
 
 from pgsim.native.extension import Extension
+from pgsim.words import printable
 
 
 class CallWatcher:
@@ -31,7 +32,7 @@ class CallWatcher:
         try:
             for name in sorted(self._names & _names_of(frame)):
                 self._entered.setdefault(frame, []).append(name)
-                self._extension.enter_call(name)
+                self._extension.enter_call(name, _full_name_of(frame))
         except BaseException:
             self._leave(frame)
             raise
@@ -43,11 +44,24 @@ class CallWatcher:
 
 def _names_of(frame: FrameType) -> set[str]:
     code = frame.f_code
-    functions = {code.co_name, getattr(code, "co_qualname", code.co_name)}
+    functions = {code.co_name, _qualified_name_of(frame)}
     modules = {frame.f_globals.get("__name__")}
     if modules & {"__main__", "__mp_main__"}:
-        modules = {"__main__", Path(code.co_filename).stem}
+        modules = {"__main__", Path(code.co_filename).stem, _module_of(frame)}
     return functions | {f"{module}:{function}" for module in modules for function in functions}
+
+
+def _full_name_of(frame: FrameType) -> str:
+    return printable(f"{_module_of(frame)}:{_qualified_name_of(frame)}")
+
+
+def _module_of(frame: FrameType) -> str:
+    """One that is run with -m has its own name as well as __main__."""
+    return str(getattr(frame.f_globals.get("__spec__"), "name", frame.f_globals.get("__name__")))
+
+
+def _qualified_name_of(frame: FrameType) -> str:
+    return getattr(frame.f_code, "co_qualname", frame.f_code.co_name)
 
 
 @functools.cache

@@ -11,7 +11,8 @@ from pgsim.errors import PgsimError
 from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
 from pgsim.rank import clock
-from pgsim.rank.placement import Placement
+from pgsim.rank.helpers import RankHolders
+from pgsim.rank.placement import Placement, host_of
 from pgsim.rank.simulation import Simulation
 
 
@@ -21,7 +22,13 @@ class JobMember:
     current: "JobMember | None" = None
 
     def __init__(self) -> None:
-        self._job = json.loads(Path(job_folder(), "job.json").read_text())
+        try:
+            self._job = json.loads(Path(job_folder(), "job.json").read_text())
+        except FileNotFoundError:
+            raise PgsimError(
+                f"the run's folder {str(Path(job_folder()).parent)!r} has been removed. Fix: give "
+                "--out a folder that the job does not clear"
+            ) from None
         torch = find_torch(self._job["device"])
         if torch.identity != self._job["built_for"]:
             version, *_, python = self._job["built_for"]
@@ -46,7 +53,8 @@ class JobMember:
         extension, faults = self._simulation.extension, self._job["faults"]
         self._placement = Placement(extension, self._job["hosts"], faults)
         # First, so that a fault at the start of a call comes before the call's record.
-        Recorder(self._simulation)
+        self._holders = RankHolders(extension)
+        Recorder(self._simulation, self._holders)
         if self._simulation.hardware:
             hardware.use_subclass_for_every_group(self._simulation)
         for fault in faults:
@@ -56,7 +64,7 @@ class JobMember:
             moments.survey(extension, calls)
         if faults or self._job["hosts"] > 1 or calls is not None:
             # A communicator can be made, and a fault be due, before the default group exists.
-            phases.follow_init(extension).on_entry = self._placement.take_rank
+            phases.follow_init(extension).on_entry = self._take_rank
         if self._job["device"] == "cpu" and any(f["kind"] == "init_error" for f in faults):
             phases.follow_gloo_connections(extension)
         self._follow_default_group()
@@ -71,6 +79,12 @@ class JobMember:
         if pid == str(os.getpid()) and size.isdecimal() and int(rank) < int(size) < 2**31:
             self._placement.expect_rank(int(rank), int(size))
 
+    def _take_rank(self, rank: int, world_size: int) -> None:
+        if self._holders.is_helper(world_size):
+            self._simulation.extension.place(host_of(rank, world_size, self._job["hosts"]), 1)
+        else:
+            self._placement.take_rank(rank, world_size)
+
     def _follow_default_group(self) -> None:
         """torch calls this function when the default group is made, destroyed or aborted."""
         from torch.distributed import ProcessGroup, distributed_c10d
@@ -82,14 +96,15 @@ class JobMember:
         @functools.wraps(update)
         def update_and_tell(pg: ProcessGroup | None) -> None:
             update(pg)
+            self._holders.hold(pg.size() if isinstance(pg, ProcessGroup) else 0)
             if not isinstance(pg, ProcessGroup):
                 extension.release_planned_dump_stalls()
                 return
             # Set this late so that the script has had its say.
             if not any(name in os.environ for name in variables):
-                extension.set_environment(variables[0], self._job["dump_prefix"])
+                extension.set_environment(variables[0], os.fsencode(self._job["dump_prefix"]))
             clock.protect_heartbeats(extension)
-            self._placement.take_rank(pg.rank(), pg.size())
+            self._take_rank(pg.rank(), pg.size())
             extension.reach("boundary")
 
         distributed_c10d._update_default_pg = update_and_tell

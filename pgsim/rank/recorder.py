@@ -6,18 +6,20 @@ import itertools
 import os
 import sys
 import threading
+import zlib
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
 import torch.distributed as dist
 from torch.distributed import distributed_c10d
-from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from pgsim._boot.sitecustomize import job_folder, log_event
 from pgsim.rank import witness
+from pgsim.rank.helpers import RankHolders
 from pgsim.rank.phases import identity_given_to_init
 from pgsim.rank.simulation import Simulation
+from pgsim.rank.weights import WeightWatcher
 from pgsim.rank.wrapping import around
 
 _MAX_GROUPS = 8192
@@ -29,14 +31,16 @@ _is_framework = functools.lru_cache(maxsize=4096)(witness.is_framework)
 
 
 class Recorder:
-    def __init__(self, simulation: Simulation) -> None:
-        self._simulation, self._extension = simulation, simulation.extension
+    def __init__(self, simulation: Simulation, holders: RankHolders) -> None:
+        self._extension, self._holders = simulation.extension, holders
         self._forget()
         os.register_at_fork(after_in_child=self._forget)
         self._extension.trace_collectives(self._place_call)
-        register_optimizer_step_post_hook(self._note_step)
+        WeightWatcher(simulation)
         around(distributed_c10d, "init_process_group", self._joining)
         around(distributed_c10d, "destroy_process_group", self._leaving)
+        around(distributed_c10d, "_new_process_group_helper", self._making_group)
+        around(distributed_c10d, "monitored_barrier", self._in_monitored_barrier)
 
     def _forget(self) -> None:
         self._is_open = False
@@ -44,13 +48,15 @@ class Recorder:
         self._classes: set[str] = set()
         self._world: int | None = None
         self._groups: dict[tuple[str, int], int] = {}
-        self._sites: dict[tuple[str, str, str, int], int] = {}
+        self._sites: dict[tuple[str, str, str, int, int, bool], int] = {}
         self._group_numbers, self._site_numbers = itertools.count(1), itertools.count(1)
 
-    def _place_call(self, op: str, dtype: str, group: str, on_host: int) -> tuple[int, int]:
+    def _place_call(
+        self, op: str, dtype: str, group: str, on_host: int, device: int
+    ) -> tuple[int, int]:
         if (number := self._groups.get((group, on_host))) is None:
             number = self._groups[group, on_host] = self._number_group(group, on_host)
-        return number, self._site_of(op, dtype)
+        return number, self._site_of(op, dtype, device)
 
     def _number_group(self, name: str, on_host: int) -> int:
         world = distributed_c10d._world
@@ -76,26 +82,27 @@ class Recorder:
         log_event(event="traced_group", number=number, key=key, label=label, members=members)
         return number
 
-    def _site_of(self, op: str, dtype: str) -> int:
+    def _site_of(self, op: str, dtype: str, device: int = -1) -> int:
+        main, frame = threading.main_thread().ident or 0, _own_frame(sys._getframe())
+        is_second_thread = frame is not None and threading.get_ident() != main
         # Autograd's threads have no frames, and work for the thread that called backward.
-        frame = _own_frame(sys._getframe()) or _own_frame(
-            sys._current_frames().get(threading.main_thread().ident or 0)
-        )
-        key = (op, dtype, frame.f_code.co_filename, frame.f_lineno) if frame else (op, dtype, "", 0)
+        frame = frame or _own_frame(sys._current_frames().get(main))
+        file, line = (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+        key = (op, dtype, file, line, device, is_second_thread)
         if key not in self._sites and len(self._sites) >= _MAX_SOURCE_LINES:
-            key = (op, dtype, "", 0)
+            key = (op, dtype, file := "", 0, device, is_second_thread)
         if key not in self._sites:
-            self._sites[key] = number = next(self._site_numbers)
-            source = f"{key[2]}:{key[3]}" * bool(key[2])
-            log_event(event="site", number=number, op=op, dtype=dtype, source=source)
+            self._sites[key] = next(self._site_numbers)
+            log_event(
+                event="site",
+                number=self._sites[key],
+                op=op,
+                dtype=dtype,
+                source=f"{file}:{line}" if file else "",
+                device=device,
+                second_thread=is_second_thread,
+            )
         return self._sites[key]
-
-    def _note_step(self, optimizer: Any, *_: object) -> None:
-        simulation = self._simulation
-        self._extension.note_step(
-            [parameter for group in optimizer.param_groups for parameter in group["params"]],
-            not simulation.hardware and simulation.devices_are_idle,
-        )
 
     def _open(self, rank: int) -> None:
         witness.watch_this_process()
@@ -103,12 +110,13 @@ class Recorder:
         slot = earlier if earlier < _TRACES_KEPT else _TRACES_KEPT + earlier % _TRACES_KEPT
         name = f"calls-{rank}-{slot}"
         log_event(event="trace", file=name)
-        self._extension.open_trace(os.path.join(job_folder(), name))
+        self._extension.open_trace(os.fsencode(os.path.join(job_folder(), name)))
         self._is_open = True
 
     @contextlib.contextmanager
     def _joining(self, *args: Any, **kwargs: Any) -> Iterator[None]:
-        if dist.is_initialized() or not (identity := identity_given_to_init(*args, **kwargs)):
+        identity = None if dist.is_initialized() else identity_given_to_init(*args, **kwargs)
+        if identity is None or self._holders.is_helper(identity[1]):
             yield
             return
         rank, size = identity
@@ -119,22 +127,58 @@ class Recorder:
         self._groups.clear()
         self._extension.restart_steps()
         self._world = self._log_group("world", "the job", "", list(range(size)))
-        with self._in_host_call("init_process_group"):
+        with self._in_host_call(self._world, "init_process_group"):
             yield
 
     @contextlib.contextmanager
     def _leaving(self, group: Any = None, *_: object, **__: object) -> Iterator[None]:
         # It may block for good, and then no hook would see the exception that led here.
         is_unwinding = witness.log_exception(sys.exc_info()[1], uncaught=False)
-        is_world = self._world is not None and group in (None, dist.group.WORLD)
-        with self._in_host_call("destroy_process_group") if is_world else contextlib.nullcontext():
+        world = self._world if group in (None, dist.group.WORLD) else None
+        with self._in_host_call(world, "destroy_process_group"):
             yield
         if is_unwinding:
             log_event(event="unwound")
 
+    def _making_group(
+        self,
+        group_size: int,
+        group_rank: int | None,
+        global_ranks_in_group: list[int],
+        backend: object,
+        store: object,
+        group_name: str,
+        *_: object,
+        **options: Any,
+    ) -> contextlib.AbstractContextManager[None]:
+        """All ranks must pass the same list, so those that are not on it record it too."""
+        name, ranks = str(group_name), [int(rank) for rank in global_ranks_in_group]
+        if self._world is None or not ranks:
+            return contextlib.nullcontext()
+        group = 0
+        if group_rank is not None:
+            group = self._log_group(f"{name}/new", options.get("group_desc") or "", name, ranks)
+        # A name that is no number is a hash, for which only the members come.
+        ordinal = int(name) if name.isdecimal() and len(name) < 10 else 0
+        return self._in_host_call(group, "new_group", ordinal, zlib.crc32(repr(ranks).encode()))
+
+    def _in_monitored_barrier(
+        self, group: Any = None, *_: object, **__: object
+    ) -> contextlib.AbstractContextManager[None]:
+        """It goes round the dispatcher, where all other collectives are seen."""
+        name = getattr(group or dist.group.WORLD, "group_name", None)
+        number = name and self._place_call("monitored_barrier", "", name, True, -1)[0]
+        return self._in_host_call(number or None, "monitored_barrier")
+
     @contextlib.contextmanager
-    def _in_host_call(self, op: str) -> Iterator[None]:
-        call, succeeded = self._extension.HostCall(self._world, self._site_of(op, "")), False
+    def _in_host_call(
+        self, group: int | None, op: str, seq: int = 0, digest: int = 0
+    ) -> Iterator[None]:
+        if group is None:
+            yield
+            return
+        call = self._extension.HostCall(group, self._site_of(op, ""), seq, digest)
+        succeeded = False
         try:
             yield
             succeeded = True

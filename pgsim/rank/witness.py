@@ -11,6 +11,7 @@ from types import TracebackType
 from typing import Any
 
 from pgsim._boot.sitecustomize import job_folder, log_event
+from pgsim.rank.exceptions import failed_assertion, origin_of
 
 _MAX_TEXT = 20_000
 _MAX_EXCEPTIONS = 100
@@ -30,7 +31,7 @@ def watch_this_process() -> None:
         return
     _watched_pid = os.getpid()
     _logged.clear()
-    log_event(event="lineage", group=os.getpgrp(), ancestors=_ancestors())
+    log_event(event="lineage", group=os.getpgrp(), ancestors=ancestors())
     # A launch script may have dropped the preloaded library.
     with contextlib.suppress(AttributeError):
         path = os.path.join(job_folder(), f"output-{os.getpid()}")
@@ -72,6 +73,8 @@ def log_exception(error: BaseException | None, *, uncaught: bool) -> bool:
         log_event(
             event="exception",
             uncaught=uncaught,
+            origin=origin_of(error),
+            assertion=_describe_assertion(error),
             type=type(error).__name__,
             message=str(error)[:_MAX_TEXT],
             source=f"{own[-1].filename}:{own[-1].lineno}" if own else "",
@@ -79,6 +82,11 @@ def log_exception(error: BaseException | None, *, uncaught: bool) -> bool:
         )
         return True
     return False
+
+
+def _describe_assertion(error: BaseException) -> str | None:
+    failed = failed_assertion(error)
+    return None if failed is None else f"{type(failed).__name__}: {failed}"[:_MAX_TEXT]
 
 
 def is_framework(filename: str) -> bool:
@@ -90,7 +98,7 @@ def is_framework(filename: str) -> bool:
     return filename.startswith((*folders, *_OWN_FOLDERS, "<frozen"))
 
 
-def _ancestors() -> list[int]:
+def ancestors() -> list[int]:
     found = [os.getppid()]
     with contextlib.suppress(OSError):
         while found[-1] > 1:

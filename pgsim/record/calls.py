@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 _RECORD = struct.Struct("qHHhhIiQIIqqqqQIHH")
-_LAUNCHED, _FAILED, _REFUSED, _NON_FINITE, _HAS_FINGERPRINT, _IS_WEIGHTS = (
-    1 << n for n in range(6)
+_LAUNCHED, _FAILED, _REFUSED, _NON_FINITE, _HAS_FINGERPRINT, _IS_WEIGHTS, _ABORTED = (
+    1 << n for n in range(7)
 )
 _REDUCTIONS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")
 
@@ -24,6 +24,14 @@ class Site(NamedTuple):
     op: str
     dtype: str
     source: str
+
+
+class Caller(NamedTuple):
+    """What may differ between the ranks that make a call from one site."""
+
+    site: Site
+    device: int = -1
+    is_second_thread: bool = False
 
 
 UNKNOWN_SITE = Site("a direct call of the library", "", "")
@@ -65,6 +73,10 @@ class Call:
     """The idle time that the clock had skipped before it."""
     fingerprint: int | None = None
     gave_non_finite: bool = False
+    aborted: bool = False
+    """If so, its stream went on as if it had completed."""
+    device: int = -1
+    is_from_second_thread: bool = False
     rank: int = -1
 
     @property
@@ -73,7 +85,8 @@ class Call:
 
     @property
     def is_on_host(self) -> bool:
-        return self.site.op.endswith("_process_group")
+        """Whether it makes or destroys a group."""
+        return self.site.op.endswith("_group")
 
     @property
     def succeeded(self) -> bool:
@@ -127,7 +140,7 @@ class Trace:
 
 
 def read_trace(
-    path: Path, groups: Mapping[int, Group], sites: Mapping[int, Site], start_ns: int
+    path: Path, groups: Mapping[int, Group], callers: Mapping[int, Caller], start_ns: int
 ) -> Trace:
     def seconds(time: int) -> float | None:
         return (time - start_ns) / 1e9 if time else None
@@ -144,9 +157,10 @@ def read_trace(
         if flags & _IS_WEIGHTS:
             trace.steps.append(Step(position, time, count, fingerprint))
             continue
+        caller = callers.get(site_number, Caller(UNKNOWN_SITE))
         call = Call(
             group,
-            sites.get(site_number, UNKNOWN_SITE),
+            caller.site,
             position,
             time,
             seconds(started),
@@ -163,6 +177,9 @@ def read_trace(
             skipped=skipped / 1000,
             fingerprint=fingerprint,
             gave_non_finite=bool(flags & _NON_FINITE),
+            aborted=bool(flags & _ABORTED),
+            device=caller.device,
+            is_from_second_thread=caller.is_second_thread,
         )
         trace.calls.append(call)
     return trace

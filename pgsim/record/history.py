@@ -6,20 +6,26 @@ import functools
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from pgsim.job.folder import RunFolder
 from pgsim.job.ranks import Process, RankResult, rank_processes
 from pgsim.job.state import JobState
 from pgsim.record import output
-from pgsim.record.calls import Call, Group, Site, Step, Trace, read_trace
+from pgsim.record.calls import Call, Caller, Group, Site, Step, Trace, read_trace
 
 _ENDING_SIGNALS = {"SIGTERM", "SIGKILL", "SIGINT", "SIGHUP"}
 
 
+Origin = Literal["own", "deadline", "wait", "store", "interrupt"]
+"""Where an exception came from: the rank's own work, a time limit that may be about anything, a
+wait for a call, a wait for the store, or Ctrl-C."""
+
+
 class Incident(NamedTuple):
-    """`kind` is exception, signal, exit, stopped, dismissed, timeout, stuck_watchdog,
-    device_failed, comm_failed or link_failed. A rank is dismissed by its launcher or by pgsim.
+    """`kind` is exception, signal, exit, stopped, dismissed, timeout, dump_signal, stuck_watchdog,
+    watchdog_error, device_failed, comm_failed, link_failed, peer_lost, stale_id or stale_signal.
+    A rank is dismissed by its launcher or by pgsim.
     """
 
     time: float
@@ -27,6 +33,18 @@ class Incident(NamedTuple):
     text: str
     source: str = ""
     sender: str = ""
+    origin: Origin = "deadline"
+    hosts: tuple[int, ...] = ()
+    """Those whose death this is."""
+
+
+class WeightsUse(NamedTuple):
+    """What became of the weights of the last optimizer step, after some call had failed."""
+
+    time: float
+    how: str
+    """saved, trained on, finished with or reloaded."""
+    fingerprint: int | None
 
 
 @dataclass(eq=False)
@@ -44,6 +62,25 @@ class Member:
     incidents: list[Incident] = field(default_factory=list)
     gap: tuple[float, float] | None = None
     """A time whose calls are not known."""
+    stacks: list[tuple[float, str]] = field(default_factory=list)
+    """Of its Python threads, at times when the job made no progress."""
+    replicas: dict[int, str] = field(default_factory=dict)
+    """By the number of an optimizer's elements, a key that its replicas on other ranks share."""
+    weights_uses: list[WeightsUse] = field(default_factory=list)
+
+    @property
+    def is_last_of_its_process(self) -> bool:
+        return self.end in (self.process.ended_seconds, math.inf)
+
+    def would_show_a_call_at(self, time: float) -> bool:
+        return self.gap is None or time >= self.gap[1]
+
+    def has_finished(self, time: float) -> bool:
+        """Whether it had left the job of its own accord by then."""
+        is_leaving = any(
+            c.site.op == "destroy_process_group" and c.issued <= time for c in self.calls
+        )
+        return is_leaving or (self.process.exit_code == 0 and self.end <= time)
 
 
 @dataclass(eq=False)
@@ -68,7 +105,9 @@ class Round:
         return found
 
     def incidents(self, *kinds: str) -> list[tuple[Incident, Member]]:
-        found = [(i, m) for m in self.members.values() for i in m.incidents if i.kind in kinds]
+        """Those of `kinds`, or else all, in order."""
+        members = self.members.values()
+        found = [(i, m) for m in members for i in m.incidents if i.kind in kinds or not kinds]
         return sorted(found, key=lambda pair: pair[0].time)
 
 
@@ -95,7 +134,28 @@ def read_history(folder: RunFolder, state: JobState, end: float) -> History:
                     path = folder.job / event["file"]
                     trace = read_trace(path, *_tables_of(process), state.start_ns)
         members += _members_of(process, trace, state)
-    return History(rounds_of(members), end)
+    rounds = rounds_of(members)
+    mark_what_the_store_kept(rounds)
+    return History(rounds, end)
+
+
+def mark_what_the_store_kept(rounds: list[Round]) -> None:
+    """A store that outlives an attempt hands the next one its communicator ids and dump signal."""
+    earlier_processes: set[str] = set()
+    was_signalled = False
+    for round_ in rounds:
+        incidents = round_.incidents()
+        is_healthy = True
+        for incident, member in incidents:
+            kind = incident.kind
+            if kind == "dump_signal" and is_healthy and was_signalled:
+                kind = "stale_signal"
+            elif kind == "peer_lost" and incident.sender in earlier_processes:
+                kind = "stale_id"
+            is_healthy &= kind == "stale_signal"
+            member.incidents[member.incidents.index(incident)] = incident._replace(kind=kind)
+        was_signalled |= not is_healthy
+        earlier_processes |= {f"process {m.process.pid}" for m in round_.members.values()}
 
 
 def rounds_of(members: list[Member]) -> list[Round]:
@@ -119,14 +179,18 @@ def rounds_of(members: list[Member]) -> list[Round]:
     return rounds
 
 
-def _tables_of(process: Process) -> tuple[dict[int, Group], dict[int, Site]]:
+def _tables_of(process: Process) -> tuple[dict[int, Group], dict[int, Caller]]:
     return (
         {
             event["number"]: Group(event["key"], event["label"], tuple(event["members"]))
             for event in process.of_kind("traced_group")
         },
         {
-            event["number"]: Site(event["op"], event["dtype"], event["source"])
+            event["number"]: Caller(
+                Site(event["op"], event["dtype"], event["source"]),
+                event.get("device", -1),
+                event.get("second_thread", False),
+            )
             for event in process.of_kind("site")
         },
     )
@@ -153,6 +217,16 @@ def _members_of(process: Process, trace: Trace, state: JobState) -> list[Member]
         member_at(step.time).steps.append(step)
     for incident in sorted(_incidents_of(process, state)):
         member_at(incident.time).incidents.append(incident)
+    for event in process.events:
+        time = state.seconds(event)
+        if event["event"] == "stack":
+            member_at(time).stacks.append((time, event["text"]))
+        elif event["event"] == "weights_used":
+            member_at(time).weights_uses.append(
+                WeightsUse(time, event["how"], event["fingerprint"])
+            )
+        elif event["event"] == "replica":
+            member_at(time).replicas[event["elements"]] = event["key"]
     return members
 
 
@@ -162,14 +236,22 @@ def _incidents_of(process: Process, state: JobState) -> Iterator[Incident]:
         kind, time = event["event"], state.seconds(event)
         if kind == "exception":
             text = event["type"] + f": {event['message']}" * bool(event["message"])
-            yield Incident(time, kind, text, event["source"])
+            yield Incident(
+                time, kind, text, event["source"], origin=event.get("origin", "deadline")
+            )
         elif kind == "device_timeout":
             yield Incident(time, "timeout", "the device gave up on a collective")
-        elif kind in ("device_failed", "comm_failed", "link_failed"):
-            yield Incident(time, kind, event.get("message") or event["error"])
+        elif kind == "device_failed":
+            detail = f" in {event['detail']}" if event.get("detail") else ""
+            yield Incident(time, kind, event["error"] + detail)
+        elif kind in ("comm_failed", "link_failed", "peer_lost"):
+            yield Incident(time, kind, event["message"])
+        elif kind == "id_refused":
+            text = "the creator of its communicator was gone"
+            yield Incident(time, "peer_lost", text, sender=f"process {event['creator']}")
     for time_ns, kind, text in output.alarms_in(result.output_file) if result.output_file else []:
         yield Incident((time_ns - state.start_ns) / 1e9, kind, text)
-    died = result.ended_seconds or 0
+    died, hosts = result.ended_seconds or 0, tuple[int, ...]()
     for sent in process.signals:
         if sent.name == "SIGSTOP":
             yield Incident(sent.seconds, "stopped", sent.name)
@@ -177,9 +259,11 @@ def _incidents_of(process: Process, state: JobState) -> Iterator[Incident]:
             yield Incident(sent.seconds, "dismissed", sent.name, sender=sent.sender)
         if sent.name == result.signal:
             died = min(died, sent.seconds)
+            if sent.takes_host:
+                hosts = tuple(event["host"] for event in process.of_kind("placed")[-1:])
     if result.signal and result.signal_sender not in ("launcher", "pgsim"):
         # To the job, a planned signal is like any other from outside.
         sender = "outside" if result.signal_sender == "fault" else result.signal_sender
-        yield Incident(died, "signal", result.signal, sender=sender or "")
+        yield Incident(died, "signal", result.signal, sender=sender or "", hosts=hosts)
     elif result.exit_code:
         yield Incident(died, "exit", str(result.exit_code))

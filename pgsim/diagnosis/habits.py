@@ -1,0 +1,31 @@
+"""Points out a call that was made in an unusual way, which is often why it went wrong."""
+
+from collections.abc import Iterable, Iterator
+
+from pgsim.diagnosis.findings import at
+from pgsim.record.calls import Call
+from pgsim.record.history import Round
+
+_CALLS_LOOKED_BACK = 8
+
+
+def remarks_on(round_: Round, calls: Iterable[Call]) -> str:
+    """A clause to add to a summary, or nothing."""
+    remarks = (remark for call in calls for remark in _remarks_on(round_, call))
+    return next((f"; {remark}" for remark in remarks), "")
+
+
+def _remarks_on(round_: Round, call: Call) -> Iterator[str]:
+    own = [c for c in round_.members[call.rank].calls if not c.is_on_host]
+    usual = next((c.device for c in own if c.group == call.group and c.device >= 0), -1)
+    if call.device not in (-1, usual) and usual >= 0:
+        yield (
+            f"rank {call.rank} called it on device {call.device}, but its communicator is on "
+            f"device {usual}"
+        )
+    recent = [c for c in own if c.issued <= call.issued][-_CALLS_LOOKED_BACK:]
+    if any(not c.is_from_second_thread for c in own):
+        for other in reversed(recent):
+            if other.is_from_second_thread:
+                what = other.site.op + at(other.site.source)
+                yield f"rank {call.rank} called {what} from a second thread"
