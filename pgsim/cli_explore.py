@@ -6,7 +6,6 @@ import typer
 
 from pgsim import cli_options as shared
 from pgsim.cli_options import option
-from pgsim.errors import PgsimError
 
 
 def explore(
@@ -39,7 +38,8 @@ def explore(
         list[str] | None, option("--call", "NAME", "Also try faults at this function. Repeatable.")
     ] = None,
     budget: Annotated[
-        str | None, option("--budget", "DURATION", "Real time to search for. Default: 10m.")
+        str | None,
+        option("--budget", "DURATION", "Real time to search for. Default: 10m, or 20 clean runs."),
     ] = None,
     trials: Annotated[str | None, option("--trials", "N", "Stop after N trials in all.")] = None,
     jobs: Annotated[
@@ -70,16 +70,9 @@ def explore(
     pgsim explore --same 'weights \\w+' -n 2 --restarts 3 train.py --checkpoints {PGSIM_SCRATCH}
 
     {PGSIM_SCRATCH} becomes a new folder in each trial. The same --out resumes a search.
-    Exits with 1 if it found a failure, and 125 if no trial's faults fired.
+    Exits with 1 if it found a failure, and 125 if it found none but proves nothing.
     """
     from pgsim.search.explore import explore
-    from pgsim.search.search import Exploration
-    from pgsim.search.summary import describe_exploration, describe_points
-    from pgsim.words import printable
-
-    def show(result: Exploration) -> None:
-        for line in describe_points(result.points) if list_only else describe_exploration(result):
-            print(printable(line))
 
     result = explore(
         shared.job_command(context, command, is_module=is_module),
@@ -97,7 +90,6 @@ def explore(
         seed=seed,
         out=out,
         echo=True,
-        on_end=show,
         world_size=world_size,
         restarts=restarts,
         device=device,
@@ -111,6 +103,4 @@ def explore(
         deadline=deadline,
         allow_unsimulated=allow_unsimulated or (),
     )
-    if not list_only and result.trials == result.unfired:
-        raise PgsimError("no trial ran to its end with its faults fired, so nothing is proved")
     raise typer.Exit(bool(result.bugs))

@@ -1,6 +1,11 @@
+import contextlib
 import json
 import os
+import re
+import select
 import signal
+import site
+import socket
 import subprocess
 import sys
 from collections import Counter
@@ -14,6 +19,7 @@ from hypothesis import strategies as st
 
 import pgsim
 from pgsim.faults.plan import make_plan
+from pgsim.native.build import cache_folder
 from pgsim.search import choices
 from pgsim.search.choices import Choice
 from pgsim.search.points import Point
@@ -32,6 +38,25 @@ FRAGILE = """
     dist.init_process_group("nccl")
     (marks / "repairing").unlink(missing_ok=True)
     os._exit(0)
+"""
+# Only its recovery imports pkg.recovery.
+SPINNER = """
+    import os, sys, tempfile, torch.distributed as dist
+    with tempfile.TemporaryFile() as unique, open("log", "a") as log:
+        print(sys.argv, file=log)
+    try:
+        dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+    except Exception:
+        import pkg.recovery
+    os._exit(0)
+"""
+SAVER = """
+    import os, sys, torch, torch.distributed as dist
+    dist.init_process_group("nccl")
+    try:
+        torch.save({}, sys.argv[1])
+    finally:
+        os._exit(0)
 """
 FLAWED = [EXAMPLES / "flawed_trainer.py", "{PGSIM_SCRATCH}"]
 
@@ -128,6 +153,44 @@ def test_an_interrupted_search_resumes_and_finds_a_second_fault_in_recovery(scri
     assert listed.stdout == "phase=init nth=1  on rank 0\n1 fault point\n"
 
 
+def test_a_spin_is_a_bug_no_secret_is_kept_and_a_changed_module_ends_the_search(
+    script, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr("pgsim.search.trials._SPINNING", (1, 1.5))
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", "1")
+    (tmp_path / "pkg").mkdir()
+    script(SPINNER, "pkg/train.py")
+    recovery = script("import os\nwhile not os.path.exists('flag'): pass", "pkg/recovery.py")
+    command, out = ["python", "-m", "pkg.train", "--hf-token", "Zq81Xw73"], tmp_path / "search"
+    options = {"kinds": "raise message=Zq81Xw73", "cwd": tmp_path, "out": out}
+    (bug,) = pgsim.explore(command, echo=True, **options).bugs
+    assert bug.cause == "the job spins" and "rank 0 was still busy at recovery.py:2" in bug.detail
+    kept = "".join([*capsys.readouterr(), *(file.read_text() for file in out.glob("*.json*"))])
+    assert "Zq81" not in kept and "***" in kept
+
+    recovery.write_text("")
+    with pytest.raises(pgsim.UsageError, match=r"pkg/recovery\.py' has changed"):
+        pgsim.explore(command, **options)
+
+
+def test_a_fixed_checkpoint_path_is_refused_and_an_earlier_file_there_is_spared(script, tmp_path):
+    job, options = script(SAVER), {"world_size": 1, "cwd": tmp_path}
+    with pytest.raises(pgsim.UsageError, match=r"writes '.*/last\.pt', .* \{PGSIM_SCRATCH\}"):
+        pgsim.explore([job, "last.pt"], out=tmp_path / "one", **options)
+    (precious := tmp_path / "last.pt").write_text("a week of training")
+    with pytest.raises(pgsim.UsageError, match=r"would overwrite or remove '.*/last\.pt'"):
+        pgsim.explore([job, precious], out=tmp_path / "two", **options)
+    assert precious.read_text() == "a week of training"
+
+
+@pytest.mark.slow
+def test_a_wrong_value_is_a_bug_with_no_check_given(train_script, tmp_path):
+    options = {"world_size": 3, "kinds": "corrupt with=bitflip in=output", "trials": 2, "seed": 1}
+    (bug,) = pgsim.explore([train_script], out=tmp_path / "search", **options).bugs
+    assert bug.cause == "the ranks' values differ"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "check",
@@ -152,18 +215,32 @@ def test_the_examples_three_bugs_are_found_and_none_once_they_are_fixed(tmp_path
 
 
 @pytest.mark.slow
-def test_trials_run_on_a_local_ray_cluster(script, tmp_path, monkeypatch):
-    import ray
+def test_trials_run_on_a_local_ray_cluster_that_asks_no_other_machine(
+    script, tmp_path, monkeypatch
+):
+    # Ray's requests go through `requests`, which would send them all to this proxy.
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        for name in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost,::1")
+        monkeypatch.delenv("RAY_ADDRESS", raising=False)
+        monkeypatch.setenv("PYTHONUSERBASE", site.getuserbase())
+        (home := tmp_path / "home").mkdir()
+        monkeypatch.setenv("PGSIM_CACHE", str(cache_folder()))
+        monkeypatch.setenv("HOME", str(home))
+        addresses = set()
 
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    job = script(
-        FRAGILE.replace("marks = ", "print('on Ray:', 'RAY_JOB_ID' in os.environ); marks = ")
-    )
-    ray.init(address="local", num_cpus=2, include_dashboard=False, _node_ip_address="127.0.0.1")
-    try:
+        def note_listeners(run, clean):
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    if re.search("ray|gcs", " ".join(process.cmdline()[:3])):
+                        listening = [c for c in process.net_connections() if c.status == "LISTEN"]
+                        addresses.update(c.laddr.ip.removeprefix("::ffff:") for c in listening)
+
+        said = "print('RAY_JOB_ID' in os.environ, os.environ['HOME']); marks = "
+        job = [script(FRAGILE.replace("marks = ", said)), "{PGSIM_SCRATCH}"]
         options = {"world_size": 1, "restarts": 2, "kinds": "kill", "out": tmp_path / "search"}
-        (bug,) = pgsim.explore([job, "{PGSIM_SCRATCH}"], ray=True, **options).bugs
-        assert "on Ray: True" in pgsim.load(bug.folder).output
-    finally:
-        ray.shutdown()
-    assert len(bug.faults) == 2
+        (bug,) = pgsim.explore(job, ray=True, check=note_listeners, **options).bugs
+        assert not select.select([proxy], [], [], 0)[0]
+    assert len(bug.faults) == 2 and f"True {home}" in pgsim.load(bug.folder).output
+    assert addresses == {"127.0.0.1"} and not list(home.glob("*ray*"))

@@ -2,7 +2,7 @@
 
 from pgsim.faults.catalogue import PHASES
 from pgsim.native.extension import Extension, Fields
-from pgsim.rank import calls, phases, steps
+from pgsim.rank import calls, files, phases, steps
 
 
 def follow(extension: Extension, fault: Fields, *, in_plan: bool = False) -> None:
@@ -20,8 +20,9 @@ def follow(extension: Extension, fault: Fields, *, in_plan: bool = False) -> Non
 
 
 def survey(extension: Extension, functions: list[str]) -> None:
-    """Logs every moment at which a fault could fire."""
+    """Logs every moment at which a fault could fire, and the files that the job uses."""
     extension.survey()
+    files.watch_files()
     for phase in PHASES:
         phases.follow(extension, phase)
     for function in functions:

@@ -98,13 +98,19 @@ def fits(kind: str, place: str) -> bool:
     return True
 
 
+def single_faults(points: Sequence[Point], kinds: Iterable[str]) -> Iterator[Choice]:
+    for kind, (place, at_place) in itertools.product(kinds, _by_place(points).items()):
+        if fits(kind, place):
+            yield from (Choice(kind, point) for point in at_place)
+
+
 def covering(points: Sequence[Point], kinds: Iterable[str], seed: int) -> Iterator[Choice]:
     """Every choice once. Kinds, places and their pairs that have been tried least come first."""
     draw = random.Random(seed)
     left: dict[tuple[str, str], list[Point]] = {}
-    for kind, (place, at_place) in itertools.product(kinds, _by_place(points).items()):
-        if fits(kind, place):
-            left[kind, place] = draw.sample(at_place, len(at_place))
+    for choice in single_faults(points, kinds):
+        left.setdefault((choice.kind, choice.point.place), []).append(choice.point)
+    left = {pair: draw.sample(at_place, len(at_place)) for pair, at_place in left.items()}
     pairs = draw.sample(list(left), len(left))
     tried: Counter[object] = Counter()
     while pairs:

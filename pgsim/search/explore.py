@@ -1,28 +1,37 @@
 """`pgsim.explore`: checks a search's options, and runs it."""
 
 import contextlib
-import hashlib
+import inspect
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from pgsim.errors import UsageError
+from pgsim.errors import PgsimError, UsageError
 from pgsim.faults import values
 from pgsim.faults.plan import make_plan, parse_option
 from pgsim.job.environment import tuning_in
-from pgsim.job.request import JOB_OPTIONS, PathLike, Request, make_request
+from pgsim.job.request import JOB_OPTIONS, PathLike, make_request
+from pgsim.job.secrets import Secrets
 from pgsim.native.build import ensure_built
 from pgsim.search.choices import PRESETS, Choice, fits, specs_of, usable_kinds
+from pgsim.search.code import code_named_in
 from pgsim.search.journal import open_journal
 from pgsim.search.judge import PROPERTIES, Check, Judge
 from pgsim.search.points import Point, functions_to_watch
-from pgsim.search.runners import LocalRunner, RayRunner, Runner
-from pgsim.search.search import Exploration, Search
+from pgsim.search.result import Exploration, require_conclusive
+from pgsim.search.runners import LocalRunner, Runner
+from pgsim.search.search import Search
+from pgsim.search.summary import describe_exploration, describe_points
+from pgsim.search.trials import Trials
 from pgsim.words import printable
+
+# The default budget leaves a slow job the time to show that a trial spins.
+_LEAST_DEFAULT_SECONDS = 600
+_CLEAN_RUNS_IN_THE_DEFAULT_BUDGET = 20
 
 
 def explore(
@@ -49,22 +58,25 @@ def explore(
 ) -> Exploration:
     """Searches as `pgsim explore` does. The other keywords are those of `pgsim.run`.
 
-    `check` may be a function of the trial's run and the clean run. `echo` shows progress on stderr.
-    `on_end` gets the result even if the search is interrupted.
+    `check` may be a function of the trial's run and the clean run. `echo` shows progress on stderr
+    and the result on stdout. `on_end` gets the result even if the search is interrupted. A search
+    that found no bug and proves nothing raises a PgsimError, which has the result as `exploration`.
     """
     for name in job_options.keys() - JOB_OPTIONS:
         raise UsageError(
             f"explore has no option {name!r}; expected {values.choices_for(name, JOB_OPTIONS)}"
         )
     request = make_request(command, seed=seed, cwd=cwd, env=env, **job_options)
-    judge = _make_judge(property, same, check)
+    check_line = [check] if isinstance(check, str) else []
+    secrets = Secrets.of([*request.command, *check_line], request.environment)
+    judge = _make_judge(property, same, check, secrets)
     preset = preset and parse_option("preset", preset, values.one_of(PRESETS))
     weights = usable_kinds(_as_list(kinds), preset, request.device, hardware=request.hardware)
     for kind in weights:
         make_plan(specs_of([Choice(kind, Point("step", 1, 0))]), hosts=request.plan.hosts)
     watched = [parse_option("call", name, values.function) for name in _as_list(calls)]
     budget = budget.total_seconds() if isinstance(budget, timedelta) else budget
-    seconds = parse_option("budget", "10m" if budget is None else budget, values.duration)
+    seconds = None if budget is None else parse_option("budget", budget, values.duration)
     most = (
         values.MAX_COUNT
         if trials is None
@@ -81,41 +93,81 @@ def explore(
         "allow_unsimulated": request.allow_unsimulated,
     }
     settings = {
-        "scripts": _digest_of_scripts(request),
         **job,
+        "command": secrets.shown_command(request.command),
+        "environment": secrets.shown_environment(tuning_in(request.environment)),
         "seed": request.plan.seed,
-        "kinds": weights,
+        "kinds": list(weights.items()),
         "property": judge.property,
         "same": same,
-        "check": getattr(check, "__qualname__", "a function") if callable(check) else check,
+        "check": (
+            getattr(check, "__qualname__", "a function")
+            if callable(check)
+            else " ".join(secrets.shown_command(check_line))
+        ),
     }
 
     def say(line: str) -> None:
         if echo:
-            print(f"pgsim: {printable(line)}\n", end="", file=sys.stderr, flush=True)
+            _print(f"pgsim: {secrets.hide(line)}", sys.stderr)
+
+    def show(result: Exploration) -> None:
+        describe = describe_points if list_only else describe_exploration
+        for line in describe(result) if echo else []:
+            _print(secrets.hide(line), sys.stdout)
+        if on_end:
+            on_end(result)
 
     ensure_built(request.device)
     with (
-        contextlib.closing(_make_runner(ray, env)) as runner,
+        _hiding_in_errors(secrets),
         open_journal(
-            None if out is None else Path(out), settings, any_seed=seed is None
+            None if out is None else Path(out), settings, secrets, any_seed=seed is None
         ) as journal,
+        contextlib.closing(_make_runner(ray, env)) as runner,
     ):
         if journal.trials:
             say(f"resuming after {len(journal.trials)} trials")
-        search = Search({**job, "seed": journal.settings["seed"]}, judge, journal, runner, say)
-        if not list_only:
-            _require_points(search.result.points, weights, watched)
-            search.require_repeatable()
+        journal.add_code(
+            [*code_named_in([*request.command, *check_line], request.cwd), *_source_of(check)]
+        )
+        runs = Trials({**job, "seed": journal.settings["seed"]}, judge, journal, runner, say)
+        search = Search(runs, journal, say)
+        if list_only:
+            show(search.result)
+            return search.result
+        _require_points(search.result.points, weights, watched)
+        runs.require_repeatable()
+        if seconds is None:
+            scaled = _CLEAN_RUNS_IN_THE_DEFAULT_BUDGET * runs.clean_seconds
+            seconds = max(_LEAST_DEFAULT_SECONDS, scaled)
         try:
-            if not list_only:
-                search.run(
-                    weights, workers=workers or runner.capacity, seconds=seconds, trials=most
-                )
+            search.run(weights, workers=workers or runner.capacity, seconds=seconds, trials=most)
         finally:
-            if on_end:
-                on_end(search.result)
+            show(search.result)
+        require_conclusive(search.result)
         return search.result
+
+
+def _print(line: str, stream: TextIO | None) -> None:
+    """A stream that has been closed must not end the search, or change its status."""
+    if stream is not None:
+        with contextlib.suppress(OSError):
+            print(f"{printable(line)}\n", end="", file=stream, flush=True)
+
+
+@contextlib.contextmanager
+def _hiding_in_errors(secrets: Secrets) -> Iterator[None]:
+    try:
+        yield
+    except PgsimError as error:
+        error.args = tuple(secrets.hide_in(error.args))
+        raise
+
+
+def _source_of(check: str | Check | None) -> list[Path]:
+    file = inspect.getsourcefile(check) if inspect.isfunction(check) else None
+    return [Path(file).resolve()] if file else []
 
 
 def _as_list(given: Iterable[str] | str) -> list[str]:
@@ -128,30 +180,26 @@ def _as_text(value: object) -> str | None:
     return None if given is None else str(given)
 
 
-def _make_judge(property: str | None, same: str | None, check: str | Check | None) -> Judge:
+def _make_judge(
+    property: str | None, same: str | None, check: str | Check | None, secrets: Secrets
+) -> Judge:
     try:
         pattern = None if same is None else re.compile(same, re.MULTILINE)
     except re.error as error:
         raise UsageError(f"same is {same!r}; expected a regular expression ({error})") from None
     if not (check is None or callable(check) or (isinstance(check, str) and check.strip())):
         raise UsageError(f"check is {values.shown(check)}; expected a command or a function")
-    return Judge(
-        parse_option("property", property or "completes", values.one_of(PROPERTIES)), pattern, check
-    )
+    chosen = parse_option("property", property or "completes", values.one_of(PROPERTIES))
+    return Judge(chosen, pattern, check, secrets)
 
 
 def _make_runner(ray: bool, env: Mapping[str, str] | None) -> Runner:
     environment = dict(os.environ if env is None else env)
     if not ray:
         return LocalRunner(environment)
-    changed = {name: text for name, text in environment.items() if os.environ.get(name) != text}
-    return RayRunner({**tuning_in(environment), **changed})
+    from pgsim.search.ray_runner import RayRunner
 
-
-def _digest_of_scripts(request: Request) -> str:
-    """Results from before a fix must not count after it."""
-    scripts = (request.cwd / word for word in request.command if word.endswith((".py", ".sh")))
-    return hashlib.sha256(b"".join(s.read_bytes() for s in scripts if s.is_file())).hexdigest()
+    return RayRunner(environment)
 
 
 def _require_points(points: list[Point], kinds: Iterable[str], watched: list[str]) -> None:

@@ -5,36 +5,47 @@ import dataclasses
 import hashlib
 import json
 import threading
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pgsim.errors import UsageError
-from pgsim.job.folder import claimed_folder
+from pgsim.job.folder import RunFolder, claimed_folder
+from pgsim.job.secrets import Secrets
+from pgsim.search.code import digest_of
 from pgsim.search.points import Point
 
-FORMAT = 1
+FORMAT = 2
 _SETTINGS = "search.json"
 _TRIALS = "trials.jsonl"
+_CODE = "code.json"
 
 
 @dataclass(frozen=True)
 class Trial:
     faults: list[str]
-    outcome: str
     fired: bool
-    """Whether every fault did. If not, the trial proves nothing."""
-    cause: str | None
+    """Whether every fault did."""
+    cause: str | None = None
     """Set if it broke the property."""
-    detail: str
-    recovery_points: list[Point]
+    detail: str = ""
+    errors: list[str] = field(default_factory=list)
+    """Apart from a fault that did not fire."""
+    recovery_points: list[Point] = field(default_factory=list)
+
+    @property
+    def is_conclusive(self) -> bool:
+        return bool(self.cause) or (self.fired and not self.errors)
 
 
 class Journal:
-    def __init__(self, path: Path, settings: dict[str, Any]) -> None:
-        self.path, self.settings = path, settings
+    """It holds no secret, so a trial is known by its faults as they are shown."""
+
+    def __init__(self, path: Path, settings: dict[str, Any], secrets: Secrets) -> None:
+        self.path, self.settings, self.secrets = path, settings, secrets
         self._lock = threading.Lock()
+        self._digests = _unchanged_code(path)
         self.trials: dict[tuple[str, ...], Trial] = {}
         with (path / _TRIALS).open("a+") as file:
             file.seek(0)
@@ -50,6 +61,13 @@ class Journal:
     def folder_of(self, faults: Sequence[str]) -> Path:
         return self.path / "trials" / hashlib.sha256(repr(list(faults)).encode()).hexdigest()[:10]
 
+    def add_code(self, files: Iterable[Path]) -> None:
+        with self._lock:
+            for file in files:
+                if (name := self.secrets.hide(str(file))) not in self._digests:
+                    self._digests[name] = digest_of(file)
+            RunFolder(self.path).write(_CODE, json.dumps(self._digests, indent=2) + "\n")
+
     def add(self, trial: Trial) -> None:
         points = [dataclasses.astuple(point) for point in trial.recovery_points]
         line = json.dumps({**vars(trial), "recovery_points": points})
@@ -60,7 +78,7 @@ class Journal:
 
 @contextlib.contextmanager
 def open_journal(
-    path: Path | None, settings: dict[str, Any], *, any_seed: bool
+    path: Path | None, settings: dict[str, Any], secrets: Secrets, *, any_seed: bool
 ) -> Iterator[Journal]:
     """With `any_seed`, a search that is already there keeps its own."""
     with contextlib.ExitStack() as lock:
@@ -70,7 +88,7 @@ def open_journal(
             raise UsageError(
                 f"out is {str(path or error.filename)!r}: {error.strerror}; expected a folder"
             ) from None
-        yield Journal(path, _agree_on(path, settings, any_seed))
+        yield Journal(path, _agree_on(path, secrets.hide_in(settings), any_seed), secrets)
 
 
 def _agree_on(path: Path, settings: dict[str, Any], any_seed: bool) -> dict[str, Any]:
@@ -89,13 +107,25 @@ def _agree_on(path: Path, settings: dict[str, Any], any_seed: bool) -> dict[str,
         settings["seed"] = earlier.get("seed")
     for name, value in settings.items():
         if earlier.get(name) != value:
-            change = (
-                "a script has changed"
-                if name == "scripts"
-                else f"{name} was {earlier.get(name)!r} and is now {value!r}"
-            )
-            raise UsageError(
-                f"out is {str(path)!r}, which holds another search: {change}; expected the same "
-                "to resume it, or a new folder"
-            )
+            raise _another_search(path, f"{name} was {earlier.get(name)!r} and is now {value!r}")
     return settings
+
+
+def _unchanged_code(path: Path) -> dict[str, str | None]:
+    try:
+        digests = dict(json.loads((path / _CODE).read_text()))
+    except (OSError, ValueError, TypeError):
+        if (path / "clean").exists():
+            raise _another_search(path, f"its {_CODE} is missing or damaged") from None
+        return {}
+    for name, digest in digests.items():
+        if digest_of(Path(name)) != digest:
+            raise _another_search(path, f"the code in {name!r} has changed")
+    return digests
+
+
+def _another_search(path: Path, change: str) -> UsageError:
+    return UsageError(
+        f"out is {str(path)!r}, which holds another search: {change}; expected the same to resume "
+        "it, or a new folder"
+    )

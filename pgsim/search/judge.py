@@ -9,16 +9,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgsim.diagnosis.findings import Finding
+from pgsim.diagnosis.findings import Finding, at
 from pgsim.job.environment import with_own_programs
 from pgsim.job.process_tree import ProcessTree
 from pgsim.job.report import Run
+from pgsim.job.secrets import Secrets
+from pgsim.job.stored import StoredRun
+from pgsim.record.history import History
+from pgsim.search.limits import Cut
 from pgsim.words import first_line
 
 PROPERTIES = ("completes", "never-hangs")
 _SECONDS_FOR_A_CHECK = 600
 # A fault brings these about by itself, so they say nothing of what the job made of it.
-_DIRECT_CAUSES = ("signal", "exit", "device_error", "comm_error", "silent_device", "stuck_watchdog")
+_DIRECT_CAUSES = (
+    *("signal", "exit", "exception", "device_error", "comm_error", "silent_device"),
+    *("stuck_watchdog", "link", "host", "unknown"),
+)
+_OUT_OF_STEP = ("divergence", "absent", "extra_call", "cycle", "unmatched")
+_REFUSAL = "pgsim does not simulate"
 
 Check = Callable[[Run, Run], object]
 """Gets the trial and the clean run. It fails by raising AssertionError or returning False."""
@@ -36,25 +45,34 @@ class Judge:
     property: str
     same: re.Pattern[str] | None
     check: str | Check | None
+    secrets: Secrets
 
-    def violation(self, run: Run, clean: Run) -> Violation | None:
-        if run.outcome == "hung" or run.interrupted_by:
+    def violation(self, trial: StoredRun, clean: StoredRun) -> Violation | None:
+        run, wrong = trial.run, None
+        if run.outcome == "hung":
             symptom, detail = "the job hangs", ""
         elif run.outcome == "failed":
-            if self.property == "never-hangs":
+            if self.property == "never-hangs" or _died_of_a_refusal(run):
                 return None
             symptom, detail = "the job fails", ""
-        elif detail := self._difference(run, clean) or self._failed_check(run, clean):
+        elif wrong := _wrong_value(trial, clean):
+            symptom, detail = "the result is wrong", wrong.summary
+        elif detail := self._difference(run, clean.run) or self._failed_check(run, clean.run):
             symptom = "the result is wrong"
         else:
             return None
-        if reaction := _reaction(run):
+        if reaction := _reaction(run, clean.run) or wrong:
             # One bug can end in any of the symptoms, by where the fault strikes.
             return Violation(_generalised(reaction), f"{symptom}: {reaction.summary}")
-        cause = symptom + " after a restart" * (run.attempts > 1)
+        cause = f"{symptom} after a restart" if run.attempts > 1 else symptom
         if run.outcome != "completed":
             cause += f" ({run.diagnosis.cause.replace('_', ' ')})"
         return Violation(cause, f"{symptom}: {detail or run.diagnosis.summary}")
+
+    def errors(self, run: Run) -> list[str]:
+        """Why the run cannot be judged, other than that a fault did not fire."""
+        unfired = [fault.spec for fault in run.faults if not fault.fired]
+        return [error for error in run.errors if not any(spec in error for spec in unfired)]
 
     def matches(self, run: Run) -> set[str]:
         return {match[0] for match in self.same.finditer(run.output)} if self.same else set()
@@ -62,16 +80,30 @@ class Judge:
     def _difference(self, run: Run, clean: Run) -> str:
         if (found := self.matches(run)) == (wanted := self.matches(clean)):
             return ""
-        printed = first_line(repr(min(found - wanted))) if found - wanted else "nothing"
-        return f"it printed {printed} for {first_line(repr(min(wanted - found or wanted)))}"
+        printed = self._brief(repr(min(found - wanted))) if found - wanted else "nothing"
+        return f"it printed {printed} for {self._brief(repr(min(wanted - found or wanted)))}"
+
+    def _brief(self, text: str) -> str:
+        return first_line(self.secrets.hide(text))
 
     def _failed_check(self, run: Run, clean: Run) -> str:
         if isinstance(self.check, str):
-            return _failed_command(self.check, run, clean)
+            return self._brief(_failed_command(self.check, run, clean))
         try:
-            return "the check returned False" * bool(self.check and self.check(run, clean) is False)
+            has_failed = self.check is not None and self.check(run, clean) is False
         except AssertionError as error:
-            return f"the check failed: {first_line(str(error))}"
+            return f"the check failed: {self._brief(str(error))}"
+        return "the check returned False" if has_failed else ""
+
+
+def spinning(run: Run, cut: Cut) -> Violation:
+    """The interrupt's traceback says where the thread was."""
+    who, where = f"process {cut.pid}", ""
+    for rank in run.ranks:
+        if rank.pid == cut.pid:
+            who, where = f"rank {rank.rank}", at(rank.exception.source) if rank.exception else ""
+    busy = f"a thread of {who} was still busy{where} after {cut.seconds:.0f} s of CPU time"
+    return Violation("the job spins", f"the job hangs: {busy}")
 
 
 def _failed_command(command: str, run: Run, clean: Run) -> str:
@@ -88,10 +120,46 @@ def _failed_command(command: str, run: Run, clean: Run) -> str:
                 return f"the check was still running after {_SECONDS_FOR_A_CHECK} s"
         output.seek(0)
         last = output.read().decode(errors="replace").strip().rpartition("\n")[2]
-    return (f"the check exited with {status}" + f": {first_line(last)}" * bool(last)) * bool(status)
+    if not status:
+        return ""
+    return f"the check exited with {status}" + (f": {last}" if last else "")
 
 
-def _reaction(run: Run) -> Finding | None:
+def _died_of_a_refusal(run: Run) -> bool:
+    """That is a gap in pgsim, and says nothing of the job."""
+    messages = (rank.exception.message for rank in run.ranks if rank.exception)
+    return bool(run.errors and run.unsimulated) and any(_REFUSAL in text for text in messages)
+
+
+def _new_findings(run: Run, clean: Run) -> list[Finding]:
+    def likeness(finding: Finding) -> tuple[str, str]:
+        return finding.cause, re.sub(r"(?<![:\d])\d+", "N", _without_ranks(finding.summary))
+
+    usual = set(map(likeness, clean.diagnosis.findings))
+    return [finding for finding in run.diagnosis.findings if likeness(finding) not in usual]
+
+
+def _wrong_value(trial: StoredRun, clean: StoredRun) -> Finding | None:
+    """The first that the clean run lacks, unless the job started afresh and was rid of it."""
+    for finding in _new_findings(trial.run, clean.run):
+        if finding.cause not in ("values", "divergence", "unmatched"):
+            continue
+        last_round = trial.history.rounds[-1].members.values()
+        if min(member.start for member in last_round) <= finding.seconds:
+            return finding
+        if finding.cause == "values":
+            ours = _last_parameters(trial.history)
+            if not ours or None in ours.values() or ours != _last_parameters(clean.history):
+                return finding
+    return None
+
+
+def _last_parameters(history: History) -> dict[int, int | None]:
+    """By rank, their checksum after the last optimizer step."""
+    return {m.rank: m.steps[-1].fingerprint for m in history.members if m.steps}
+
+
+def _reaction(run: Run, clean: Run) -> Finding | None:
     """The first thing that went wrong and that no fault did directly."""
     firings = [firing for fault in run.faults for firing in fault.firings]
 
@@ -105,18 +173,31 @@ def _reaction(run: Run) -> Finding | None:
             for rank in run.ranks
             for firing in firings
         )
-        return struck and finding.cause in (*_DIRECT_CAUSES, "exception", "unknown", "link")
+        return struck and finding.cause in _DIRECT_CAUSES
 
-    findings = (f for f in run.diagnosis.findings if f.cause != "straggler" and not is_direct(f))
-    return min(findings, key=lambda f: (f.attempt, f.cause == "values"), default=None)
+    findings = [
+        finding
+        for finding in _new_findings(run, clean)
+        # The job may have been rid of a wrong value, so `_wrong_value` judges those.
+        if finding.cause not in ("straggler", "values") and not is_direct(finding)
+    ]
+    return min(findings, key=lambda finding: finding.attempt, default=None)
 
 
 def _generalised(finding: Finding) -> str:
     if finding.cause == "exception":
         found = re.fullmatch(r".*? raised (\w+).*?( at \S+)?", finding.summary, re.DOTALL)
         return f"a rank raises{found[2] or ' ' + found[1]}" if found else finding.summary
-    if finding.cause in ("divergence", "absent", "extra_call", "cycle"):
+    if finding.cause in _OUT_OF_STEP:
         return "the ranks fall out of step"
     if finding.cause == "values":
         return "the ranks' values differ"
-    return re.sub(r"ranks? \d[-\d, ]*(?= |$)", "a rank", re.sub(r" \(.*?\)", "", finding.summary))
+    if finding.cause == "groups":
+        return "the ranks disagree on a group"
+    if finding.cause == "stale_store":
+        return "a restart finds a stale store"
+    return _without_ranks(finding.summary)
+
+
+def _without_ranks(summary: str) -> str:
+    return re.sub(r"ranks? \d[-\d, ]*(?= |$)", "a rank", re.sub(r" \(.*?\)", "", summary))

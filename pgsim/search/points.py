@@ -2,8 +2,9 @@
 
 import ast
 import contextlib
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,11 +40,20 @@ class Point:
 def functions_to_watch(command: Sequence[str], cwd: Path, given: Iterable[str]) -> list[str]:
     """Those that save and load checkpoints, and the top-level ones of the command's scripts."""
     found = [*_CHECKPOINT_FUNCTIONS, *given]
-    for script in (cwd / word for word in command if word.endswith(".py")):
+    for script in _scripts_of(command, cwd):
         with contextlib.suppress(OSError, SyntaxError, ValueError):
             definitions = ast.parse(script.read_bytes()).body
             found += [f"__main__:{d.name}" for d in definitions if isinstance(d, ast.FunctionDef)]
     return list(dict.fromkeys(found))
+
+
+def _scripts_of(command: Sequence[str], cwd: Path) -> Iterator[Path]:
+    for word in command:
+        if word.endswith(".py"):
+            yield cwd / word
+        elif {"-m", "--module"} & set(command) and re.fullmatch(r"\w[\w.-]*", word):
+            module = word.replace(".", "/")
+            yield from (cwd / f"{module}.py", cwd / module / "__main__.py")
 
 
 def points_in(state: JobState) -> list[Point]:

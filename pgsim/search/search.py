@@ -2,108 +2,56 @@
 
 import itertools
 import json
-import shutil
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
-from pathlib import Path
 
-from pgsim.errors import UsageError
 from pgsim.job.folder import RunFolder
-from pgsim.job.report import Run
-from pgsim.job.state import read_state
-from pgsim.job.stored import load
 from pgsim.search import choices as choosing
 from pgsim.search.choices import Choice, specs_of
 from pgsim.search.journal import Journal, Trial
-from pgsim.search.judge import Judge
-from pgsim.search.points import Point, points_in, recovery_points_in
-from pgsim.search.runners import Job, Runner, Stopped
+from pgsim.search.points import Point
+from pgsim.search.result import Bug, Exploration, OpenTrial
+from pgsim.search.runners import Stopped
 from pgsim.search.shrink import Choices, shrink
+from pgsim.search.trials import Trials
 
 # One in this many of the faults that a job survives is tried again with a second one.
 _SECOND_FAULT_INTERVAL = 3
-# A job that spins never looks hung to the clock.
-_LEAST_SECONDS_FOR_A_TRIAL = 300
-_CLEAN_RUNS_FOR_A_TRIAL = 30
 # A worker may take a Ctrl-C, and its handler runs only once the main thread wakes.
 _SECONDS_BETWEEN_WAKES = 0.05
-
-
-@dataclass
-class Bug:
-    cause: str
-    detail: str
-    faults: list[str]
-    """The smallest plan that was found to show it."""
-    folder: Path
-    """Of that plan's run, for `pgsim report` and `pgsim replay`."""
-    is_minimal: bool = False
-    """False if the search ended before it was shrunk."""
-    trials: int = 0
-
-
-@dataclass
-class Exploration:
-    folder: Path
-    seed: int
-    points: list[Point]
-    bugs: list[Bug] = field(default_factory=list)
-    trials: int = 0
-    unfired: int = 0
-    """Trials that prove nothing, as a fault did not fire."""
-    is_exhausted: bool = False
-    """Whether every single fault has been tried."""
+# Trials end by themselves when the budget does, unless they are waiting in Ray's queue.
+_SECONDS_TO_WIND_UP = 40
 
 
 class Search:
-    def __init__(
-        self, job: Job, judge: Judge, journal: Journal, runner: Runner, say: Callable[[str], None]
-    ) -> None:
-        self._job, self._judge, self._journal = job, judge, journal
-        self._runner, self._say = runner, say
+    def __init__(self, trials: Trials, journal: Journal, say: Callable[[str], None]) -> None:
+        self._trials, self._journal, self._say = trials, journal, say
         self._lock = threading.Lock()
         self._bugs: dict[str, Bug] = {}
         self._running: dict[tuple[str, ...], threading.Lock] = {}
-        self._started = time.monotonic()
         self._trials_left = 0
+        self._deadline = math.inf
         self._kinds: Mapping[str, float] = {}
-        self._clean = self._clean_run("clean")
-        self.result = Exploration(journal.path, job["seed"], _points_of(self._clean))
-
-    def require_repeatable(self) -> None:
-        """Otherwise every trial would fail, or would start from what the last one left."""
-        if self._judge.same and not self._judge.matches(self._clean):
-            raise UsageError(
-                f"same is {self._judge.same.pattern!r}, which matches nothing in the output of "
-                f"the clean run; see {RunFolder(self._clean.folder).output}"
-            )
-        again = self._clean_run("clean-again")
-        if violation := self._judge.violation(again, self._clean):
-            raise UsageError(f"with no fault at all, {violation.detail}; see {again.folder}")
-        steps = [
-            sum(p.place == "step" for p in ps) for ps in (self.result.points, _points_of(again))
-        ]
-        if steps[0] != steps[1]:
-            raise UsageError(
-                f"two clean runs took {steps[0]} and {steps[1]} steps; if the job resumes from a "
-                "checkpoint, give it {PGSIM_SCRATCH} as that folder, which is new for each trial"
-            )
+        seed = journal.settings["seed"]
+        self.result = Exploration(journal.path, seed, trials.points, trials.cut_ranks)
 
     def run(self, kinds: Mapping[str, float], *, workers: int, seconds: float, trials: int) -> None:
         """`trials` counts those from before an interruption too, and `seconds` does not."""
         self._kinds, self._trials_left = kinds, trials - len(self._journal.trials)
+        self._deadline = self._trials.started + seconds
         firsts = enumerate(self._order(self.result.points, self.result.seed))
         with ThreadPoolExecutor(workers) as pool:
             tasks = [pool.submit(self._work, firsts) for _ in range(workers)]
             try:
-                _wait_for_end_or_error(tasks, self._started + seconds)
+                _wait_for_end_or_error(tasks, self._deadline + _SECONDS_TO_WIND_UP)
             finally:
-                self._runner.stop()
+                self._trials.stop()
                 wait(tasks)
-                self.result.is_exhausted = all(not t.exception() and t.result() for t in tasks)
+                has_tried_all = all(not task.exception() and task.result() for task in tasks)
+                self.result.is_exhausted = has_tried_all and not self.result.cut_ranks
                 self._sum_up()
         for task in tasks:
             task.result()
@@ -121,7 +69,7 @@ class Search:
                 if first is None:
                     return True
                 trial = self._try_and_shrink((first,))
-                if trial.fired and not trial.cause and index % _SECOND_FAULT_INTERVAL == 0:
+                if not trial.cause and index % _SECOND_FAULT_INTERVAL == 0:
                     seconds = self._order(trial.recovery_points, self.result.seed + index)
                     for second in itertools.islice(seconds, 1):
                         self._try_and_shrink((first, second))
@@ -152,71 +100,50 @@ class Search:
             trial.cause or "", trial.detail, trial.faults, self._journal.folder_of(trial.faults)
         )
 
+    def _key_of(self, choices: Choices) -> tuple[str, ...]:
+        return tuple(map(self._journal.secrets.hide, specs_of(choices)))
+
     def _try(self, choices: Choices) -> Trial:
-        key = tuple(specs := specs_of(choices))
+        key = self._key_of(choices)
         with self._running.setdefault(key, threading.Lock()):
             if key not in self._journal.trials:
                 with self._lock:
-                    if self._trials_left <= 0:
+                    if self._trials_left <= 0 or time.monotonic() >= self._deadline:
                         raise Stopped
                     self._trials_left -= 1
-                self._journal.add(trial := self._run_trial(specs))
-                verdict = trial.detail or ("ok" if trial.fired else "did not fire")
-                elapsed, count = time.monotonic() - self._started, len(self._journal.trials)
-                self._say(f"[{elapsed:3.0f} s] trial {count}: {' + '.join(specs)}: {verdict}")
+                self._journal.add(trial := self._trials.run(specs_of(choices), self._deadline))
+                elapsed, count = time.monotonic() - self._trials.started, len(self._journal.trials)
+                self._say(f"[{elapsed:3.0f} s] trial {count}: {' + '.join(key)}: {_verdict(trial)}")
         return self._journal.trials[key]
-
-    def _run_trial(self, specs: list[str]) -> Trial:
-        limit = max(_LEAST_SECONDS_FOR_A_TRIAL, _CLEAN_RUNS_FOR_A_TRIAL * self._clean.real_seconds)
-        run = self._run(specs, self._journal.folder_of(specs), limit)
-        if run.errors:
-            trial = Trial(specs, run.outcome, False, None, "", [])
-        elif violation := self._judge.violation(run, self._clean):
-            return Trial(specs, run.outcome, True, violation.cause, violation.detail, [])
-        else:
-            points = (
-                recovery_points_in(read_state(RunFolder(run.folder))) if len(specs) == 1 else []
-            )
-            trial = Trial(specs, run.outcome, True, None, "", points)
-        shutil.rmtree(run.folder)
-        return trial
-
-    def _run(self, specs: list[str], folder: Path, seconds: float | None) -> Run:
-        shutil.rmtree(folder, ignore_errors=True)
-        try:
-            self._runner.run({**self._job, "faults": specs}, folder, seconds)
-        except Stopped:
-            shutil.rmtree(folder, ignore_errors=True)
-            raise
-        return load(folder)
-
-    def _clean_run(self, name: str) -> Run:
-        folder = self._journal.path / name
-        if (folder / "report.json").exists() and not (run := load(folder)).exit_code:
-            return run
-        self._say(
-            "a clean run, to learn the job" if name == "clean" else "a second, to see it repeat"
-        )
-        if (run := self._run([], folder, None)).exit_code:
-            reason = run.errors[0] if run.errors else run.diagnosis.summary
-            raise UsageError(f"the job {run.outcome} with no fault at all: {reason}; see {folder}")
-        return run
 
     def _sum_up(self) -> None:
         trials, result = list(self._journal.trials.values()), self.result
         for trial in trials:
             if trial.cause:
                 self._bugs.setdefault(trial.cause, self._bug_from(trial)).trials += 1
-        result.bugs = list(self._bugs.values())
-        result.trials, result.unfired = len(trials), sum(not trial.fired for trial in trials)
-        fields = {
-            **vars(result),
-            "points": len(result.points),
-            "bugs": list(map(vars, result.bugs)),
-        }
-        RunFolder(result.folder).write(
-            "bugs.json", json.dumps(fields, indent=2, default=str) + "\n"
-        )
+            folder = self._journal.folder_of(trial.faults)
+            result.errors += [OpenTrial(trial.faults, error, folder) for error in trial.errors]
+        result.errors += self._trials.overdue
+        result.bugs, result.unfinished = list(self._bugs.values()), self._trials.unfinished
+        result.trials = len(trials)
+        result.conclusive = sum(trial.is_conclusive for trial in trials)
+        result.unfired = sum(not (trial.fired or trial.cause or trial.errors) for trial in trials)
+
+        conclusive = {tuple(trial.faults) for trial in trials if trial.is_conclusive}
+        singles = list(choosing.single_faults(result.points, self._kinds))
+        covered = [choice for choice in singles if self._key_of((choice,)) in conclusive]
+        result.single_faults, result.single_faults_covered = len(singles), len(covered)
+        result.points_covered = len({choice.point for choice in covered})
+        fields = self._journal.secrets.hide_in(result.to_fields())
+        RunFolder(result.folder).write("bugs.json", json.dumps(fields, indent=2) + "\n")
+
+
+def _verdict(trial: Trial) -> str:
+    if trial.cause:
+        return trial.detail
+    if trial.errors:
+        return f"error: {trial.errors[0]}"
+    return "ok" if trial.fired else "did not fire"
 
 
 def _wait_for_end_or_error(tasks: list[Future[bool]], deadline: float) -> None:
@@ -224,7 +151,3 @@ def _wait_for_end_or_error(tasks: list[Future[bool]], deadline: float) -> None:
         done, running = wait(tasks, min(left, _SECONDS_BETWEEN_WAKES), FIRST_EXCEPTION)
         if not running or any(task.exception() for task in done):
             return
-
-
-def _points_of(run: Run) -> list[Point]:
-    return points_in(read_state(RunFolder(run.folder)))

@@ -1,0 +1,164 @@
+"""Runs the job for a search, with or without faults, and judges each run."""
+
+import math
+import shutil
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from pgsim.errors import PgsimError, UsageError
+from pgsim.job.folder import RunFolder
+from pgsim.job.state import JobState, read_state
+from pgsim.job.stored import StoredRun, open_stored
+from pgsim.search import sharing
+from pgsim.search.code import code_run_in
+from pgsim.search.journal import Journal, Trial
+from pgsim.search.judge import Judge, Violation, spinning
+from pgsim.search.limits import Cut, Limits
+from pgsim.search.points import Point, points_in, recovery_points_in
+from pgsim.search.result import OpenTrial
+from pgsim.search.runners import Job, Runner, Stopped
+
+# Each of these is a least number of seconds, and a multiple of the clean run's real time.
+_SPINNING = 15, 4
+_OVERDUE = 20, 5
+_GIVEN_UP = 300, 30
+
+
+class Trials:
+    """Making it makes the first clean run."""
+
+    def __init__(
+        self, job: Job, judge: Judge, journal: Journal, runner: Runner, say: Callable[[str], None]
+    ) -> None:
+        self._job, self._judge, self._journal = job, judge, journal
+        self._runner, self._say = runner, say
+        self._files = sharing.SharedFiles()
+        self._longest_pass = 0.0
+        self.started = time.monotonic()
+        self.unfinished: list[OpenTrial] = []
+        self.overdue: list[OpenTrial] = []
+        self._clean, state = self._clean_run("clean", "a clean run, to learn the job")
+        self.clean_seconds = self._clean.run.real_seconds
+        self.points = points_in(state)
+        self.cut_ranks: list[int] = sorted(state.distinct("survey_cut", "rank"))
+
+    def require_repeatable(self) -> None:
+        """Otherwise every trial would fail, or would start from what the last one left."""
+        if self._judge.same and not self._judge.matches(self._clean.run):
+            raise UsageError(
+                f"same is {self._judge.same.pattern!r}, which matches nothing in the output of "
+                f"the clean run; see {RunFolder(self._clean.run.folder).output}"
+            )
+        again, state = self._clean_run("clean-again", "a second, to see it repeat")
+        steps = [_count(points, "step") for points in (self.points, points_in(state))]
+        calls = [_count(points, "op=") for points in (self.points, points_in(state))]
+        if (steps[0], calls[0]) != (steps[1], calls[1]) and (shared := self._files.handed_on()):
+            raise UsageError(
+                f"the second clean run read {shared[0]!r}, which the first wrote, and took another "
+                f"course; {sharing.ADVICE}"
+            )
+        if violation := self._judge.violation(again, self._clean):
+            raise UsageError(f"with no fault at all, {violation.detail}; see {again.run.folder}")
+        if steps[0] != steps[1]:
+            raise UsageError(
+                f"two clean runs took {steps[0]} and {steps[1]} steps, as if one resumed from the "
+                f"other's checkpoint; {sharing.ADVICE}"
+            )
+
+    def run(self, specs: list[str], deadline: float) -> Trial:
+        """Raises Stopped if the search ends first, or `deadline` comes."""
+        hide = self._journal.secrets.hide
+        shown, started = list(map(hide, specs)), time.monotonic()
+        folder, limits = self._journal.folder_of(shown), self._limits()
+        time_left = min(limits.real_seconds, deadline - started)
+        try:
+            cut, state = self._run(specs, folder, Limits(time_left, limits.thread_seconds))
+        except Stopped:
+            self.unfinished.append(OpenTrial(shown, "the search was stopped", folder))
+            raise
+        if cut and cut.reason == "late" and not _has_ended_by_itself(folder):
+            if cut.seconds > limits.real_seconds:
+                return Trial(shown, False, errors=[self._describe_delay(cut)])
+            self._note_unfinished(shown, folder, cut)
+            raise Stopped
+
+        stored = open_stored(folder)
+        run = stored.run
+        fired = all(fault.fired for fault in run.faults)
+        violation: Violation | None
+        if cut and cut.reason == "spinning" and (run.interrupted_by or stored.flaw):
+            violation, errors = spinning(run, cut), []
+        else:
+            violation, errors = self._judge.violation(stored, self._clean), self._judge.errors(run)
+        errors = list(map(hide, errors))
+        if violation:
+            return Trial(shown, fired, hide(violation.cause), hide(violation.detail), errors)
+        if errors:
+            return Trial(shown, fired, errors=errors)
+        self._longest_pass = max(self._longest_pass, time.monotonic() - started)
+        shutil.rmtree(folder)
+        points = recovery_points_in(state) if fired and len(specs) == 1 else []
+        return Trial(shown, fired, recovery_points=points)
+
+    def stop(self) -> None:
+        self._runner.stop()
+
+    def _scaled(self, limit: tuple[int, int]) -> float:
+        least, clean_runs = limit
+        return max(least, clean_runs * self.clean_seconds)
+
+    def _limits(self) -> Limits:
+        options = self._clean.run.options
+        # On a real clock the job's own deadline says when it has hung.
+        waiting = float(str(options["deadline"])) if options["clock"] == "real" else 0
+        # A thread that waits for a real device spins by design.
+        busy = math.inf if options["hardware"] else self._scaled(_SPINNING)
+        return Limits(self._scaled(_GIVEN_UP) + waiting, busy)
+
+    def _note_unfinished(self, faults: list[str], folder: Path, cut: Cut) -> None:
+        if cut.seconds > max(self._scaled(_OVERDUE), 2 * self._longest_pass):
+            reason = f"{self._describe_delay(cut)}; a larger --budget would tell"
+            self.overdue.append(OpenTrial(faults, reason, folder))
+        else:
+            self.unfinished.append(OpenTrial(faults, "the budget ran out", folder))
+
+    def _describe_delay(self, cut: Cut) -> str:
+        return (
+            f"it may hang, as it was still running after {cut.seconds:.0f} s, where the clean run "
+            f"took {self.clean_seconds:.0f} s"
+        )
+
+    def _run(self, specs: list[str], folder: Path, limits: Limits) -> tuple[Cut | None, JobState]:
+        shutil.rmtree(folder, ignore_errors=True)
+        cut = self._runner.run({**self._job, "faults": specs}, folder, limits)
+        return cut, self._take_stock(folder, is_clean=not specs)
+
+    def _take_stock(self, folder: Path, *, is_clean: bool) -> JobState:
+        state = read_state(RunFolder(folder))
+        self._journal.add_code(code_run_in(state))
+        self._files.admit(state, folder, is_clean=is_clean)
+        return state
+
+    def _clean_run(self, name: str, announcement: str) -> tuple[StoredRun, JobState]:
+        folder = self._journal.path / name
+        if (folder / "report.json").exists() and not (stored := open_stored(folder)).run.exit_code:
+            return stored, self._take_stock(folder, is_clean=True)
+        self._say(announcement)
+        _, state = self._run([], folder, Limits(math.inf, math.inf))
+        if (run := (stored := open_stored(folder)).run).exit_code:
+            if run.errors:
+                raise PgsimError(f"with no fault at all, {run.errors[0]}; see {folder}")
+            raise UsageError(
+                f"the job {run.outcome} with no fault at all: {run.diagnosis.summary}; see {folder}"
+            )
+        return stored, state
+
+
+def _has_ended_by_itself(folder: Path) -> bool:
+    """It may have done so just as it was cut."""
+    return (folder / "report.json").exists() and not open_stored(folder).run.interrupted_by
+
+
+def _count(points: list[Point], place: str) -> int:
+    return sum(point.place.startswith(place) for point in points)
