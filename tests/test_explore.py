@@ -237,10 +237,16 @@ def test_trials_run_on_a_local_ray_cluster_that_asks_no_other_machine(
                         listening = [c for c in process.net_connections() if c.status == "LISTEN"]
                         addresses.update(c.laddr.ip.removeprefix("::ffff:") for c in listening)
 
-        said = "print('RAY_JOB_ID' in os.environ, os.environ['HOME']); marks = "
-        job = [script(FRAGILE.replace("marks = ", said)), "{PGSIM_SCRATCH}"]
-        options = {"world_size": 1, "restarts": 2, "kinds": "kill", "out": tmp_path / "search"}
-        (bug,) = pgsim.explore(job, ray=True, check=note_listeners, **options).bugs
+        # torch's TCPStore may ask the name server what loopback is called, so the job has none.
+        job = script("""
+            import os, torch.distributed as dist
+            print("RAY_JOB_ID" in os.environ, os.environ["HOME"], flush=True)
+            dist.init_process_group("nccl", store=dist.HashStore(), rank=0, world_size=1)
+            os._exit(0)
+        """)
+        for name in ("first", "second"):
+            options = {"kinds": "kill", "check": note_listeners, "out": tmp_path / name}
+            (bug,) = pgsim.explore(["python", job], ray=True, **options).bugs
+            assert f"True {home}" in pgsim.load(bug.folder).output
         assert not select.select([proxy], [], [], 0)[0]
-    assert len(bug.faults) == 2 and f"True {home}" in pgsim.load(bug.folder).output
-    assert addresses == {"127.0.0.1"} and not list(home.glob("*ray*"))
+    assert addresses <= {"127.0.0.1", "::1"} and addresses and not list(home.glob("*ray*"))

@@ -5,13 +5,26 @@ import os
 import shutil
 
 import pytest
+from conftest import JOBS
 from histories import Story
 
+import pgsim
 from pgsim.job.secrets import Secrets
 from pgsim.views import write_views
 
 pytestmark = pytest.mark.slow
-PIXEL = """([x, y]) => [...timeline.canvas.getContext("2d").getImageData(x, y, 1, 1).data]"""
+PIXEL = """[...timeline.canvas.getContext("2d")
+    .getImageData(LABEL_WIDTH + 1, timeline.axis.height + 3, 1, 1).data]"""
+LABELS = """timeline.axis.labels(timeline.canvas.getContext("2d"))"""
+MARKS = "data.marks.map(([time]) => [time, timeline.xAt(time)])"
+PHONE = {"viewport": {"width": 420, "height": 800}, "has_touch": True}
+OFFLINE = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND",
+]
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +35,12 @@ def browser():
     program = next(filter(None, map(shutil.which, names)), None)
     assert program, "no browser. Fix: sudo apt-get install chromium, or set PGSIM_BROWSER"
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.fixture(scope="module")
+def progress_run(tmp_path_factory):
+    return pgsim.run([JOBS / "progress.py"], world_size=2, out=tmp_path_factory.mktemp("progress"))
 
 
 @pytest.fixture
@@ -51,7 +69,7 @@ def settle(page):
 def hover(page, lane, seconds):
     x, y = page.evaluate(
         "([lane, time]) => [timeline.x(timeline.scale.place(time)), "
-        "40 + (lane + 0.5) * timeline.laneHeight]",
+        "timeline.axis.height + (lane + 0.5) * timeline.laneHeight]",
         [lane, seconds],
     )
     page.hover("#timeline", position={"x": x, "y": y})
@@ -75,7 +93,7 @@ def test_the_page_and_its_timeline_follow_light_and_dark(show, markup_run):
     def brightness(page):
         settle(page)
         paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
-        return int(paper[4:].split(",")[0]) > 128, page.evaluate(PIXEL, [75, 43])[0] > 128
+        return int(paper[4:].split(",")[0]) > 128, page.evaluate(PIXEL)[0] > 128
 
     assert brightness(show(markup_run, color_scheme="light")) == (True, True)
     page = show(markup_run, color_scheme="dark", viewport={"width": 380, "height": 700})
@@ -102,3 +120,65 @@ def test_one_call_can_be_found_among_10000_on_each_of_64_ranks(show, markup_run,
     call = story.members[63].calls[round((middle - 1) * 1000)]
     tip = hover(page, 63, call.issued + 0.00025)
     assert tip.count("rank 63 called all_reduce") == 1 and f"SeqNum={call.seq})" in tip
+
+
+def test_real_progress_bars_leave_their_last_frame_and_torchs_message(show, progress_run):
+    page = show(progress_run)
+    for source in ("the whole job", "rank 0"):
+        page.select_option("#log-source", label=source)
+        log = page.inner_text("#log")
+        # tqdm draws its bar anew after each of torch's messages.
+        assert log.count("loading") == log.count("sharding") == 1 and log.count("training:") < 9
+        assert "200/300" in log and "Watchdog caught collective operation timeout" in log
+        assert "warm see the guide\n" in log and "\nready\n" in log
+    assert page.inner_text("#log .red.bold") == "warm"
+
+
+def test_a_key_goes_to_the_failure_and_the_arrows_read_the_calls(show, progress_run):
+    page = show(progress_run)
+    page.keyboard.press("f")
+    assert "rank 1 called all_reduce (default_pg, SeqNum=200)" in page.inner_text("#detail")
+    page.keyboard.press("ArrowUp")
+    page.keyboard.press("End")
+    assert page.inner_text("#detail").startswith(f"{progress_run.ranks[0].ended_seconds:.3f} s")
+    page.keyboard.press("Home")
+    page.keyboard.press("ArrowRight")
+    assert "rank 0 called init_process_group" in page.inner_text("#detail")
+
+
+def test_a_tap_goes_to_the_failure_or_reads_a_call(show, markup_run, progress_run):
+    page = show(markup_run, **PHONE)
+    page.tap("#to-failure")
+    assert "kill rank=1" in page.inner_text("#detail")
+    assert page.evaluate("byId('detail').getBoundingClientRect().bottom <= innerHeight + 1")
+    page = show(progress_run, **PHONE)
+    x, y = page.evaluate("[timeline.xAt(300), timeline.axis.height + 10]")
+    page.tap("#timeline", position={"x": x, "y": y})
+    assert "SeqNum=201" in page.inner_text("#detail")
+    page.tap("#previous")
+    assert "SeqNum=200), completed" in page.inner_text("#detail")
+
+
+@pytest.mark.parametrize("width", [420, 1200])
+def test_no_label_of_the_axis_stands_over_a_mark_of_another_time(show, progress_run, width):
+    page = show(progress_run, viewport={"width": width, "height": 800})
+    labels, marks = page.evaluate(LABELS), page.evaluate(MARKS)
+    assert labels
+    for label in labels:
+        under = [time for time, x in marks if label["left"] - 1 <= x <= label["right"] + 1]
+        assert all(abs(time - float(label["text"][:-2])) < 5 for time in under), label
+
+
+def test_a_filter_keeps_the_note_of_a_cut_and_back_keeps_the_log(show, markup_run, tmp_path):
+    (tmp_path / "output.log").write_text("".join(f"line {n}\n" for n in range(300_000)))
+    run = dataclasses.replace(markup_run, folder=tmp_path, faults=[], ranks=[])
+    write_views(run, Story(0).history, Secrets())
+    page = show(run)
+    assert "No process took a rank" in page.inner_text("#timeline-section")
+    page.fill("#log-filter", "line 150000")
+    assert page.inner_text("#log").startswith("[... the middle of these")
+    assert page.inner_text("#log-count") == "0 lines match; what is left out was not searched"
+    page.goto("about:blank")
+    page.go_back()
+    settle(page)
+    assert ("line 0" in page.inner_text("#log")) == (page.input_value("#log-filter") == "")

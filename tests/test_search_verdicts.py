@@ -112,6 +112,7 @@ def test_a_search_that_finished_no_trial_is_an_error(search):
         ([dataclasses.replace(WRONG, summary=WRONG.summary.replace("9", "7"))], False, 0, True),
         ([], True, 0, False),
         ([], True, 7, True),
+        ([], True, None, True),
     ],
 )
 def test_a_wrong_value_counts_unless_it_is_usual_or_a_restart_undid_it(
@@ -124,7 +125,7 @@ def test_a_wrong_value_counts_unless_it_is_usual_or_a_restart_undid_it(
 
     clean, last = Story(2), Story(2)
     clean.step()
-    last.step(weights={0: weights})
+    last.step(weights={0: weights, 1: weights})
     for member in last.members if restart else []:
         member.start = 5
     trial = stored([WRONG], *([Story(2), last] if restart else [last]))

@@ -55,7 +55,7 @@ class Judge:
             if self.property == "never-hangs" or _died_of_a_refusal(run):
                 return None
             symptom, detail = "the job fails", ""
-        elif wrong := _wrong_value(trial, clean):
+        elif wrong := self._wrong_value(trial, clean):
             symptom, detail = "the result is wrong", wrong.summary
         elif detail := self._difference(run, clean.run) or self._failed_check(run, clean.run):
             symptom = "the result is wrong"
@@ -76,6 +76,20 @@ class Judge:
 
     def matches(self, run: Run) -> set[str]:
         return {match[0] for match in self.same.finditer(run.output)} if self.same else set()
+
+    def _wrong_value(self, trial: StoredRun, clean: StoredRun) -> Finding | None:
+        """The first that the clean run lacks, unless the job started afresh and was rid of it."""
+        for finding in _new_findings(trial.run, clean.run):
+            if finding.cause not in ("values", "divergence", "unmatched"):
+                continue
+            last_round = trial.history.rounds[-1].members.values()
+            if min(member.start for member in last_round) <= finding.seconds:
+                return finding
+            if finding.cause == "values":
+                alike = _ends_alike(trial.history, clean.history)
+                if alike is False or (alike is None and not (self.same or self.check)):
+                    return finding
+        return None
 
     def _difference(self, run: Run, clean: Run) -> str:
         if (found := self.matches(run)) == (wanted := self.matches(clean)):
@@ -139,24 +153,17 @@ def _new_findings(run: Run, clean: Run) -> list[Finding]:
     return [finding for finding in run.diagnosis.findings if likeness(finding) not in usual]
 
 
-def _wrong_value(trial: StoredRun, clean: StoredRun) -> Finding | None:
-    """The first that the clean run lacks, unless the job started afresh and was rid of it."""
-    for finding in _new_findings(trial.run, clean.run):
-        if finding.cause not in ("values", "divergence", "unmatched"):
-            continue
-        last_round = trial.history.rounds[-1].members.values()
-        if min(member.start for member in last_round) <= finding.seconds:
-            return finding
-        if finding.cause == "values":
-            ours = _last_parameters(trial.history)
-            if not ours or None in ours.values() or ours != _last_parameters(clean.history):
-                return finding
-    return None
-
-
-def _last_parameters(history: History) -> dict[int, int | None]:
-    """By rank, their checksum after the last optimizer step."""
-    return {m.rank: m.steps[-1].fingerprint for m in history.members if m.steps}
+def _ends_alike(trial: History, clean: History) -> bool | None:
+    """Whether each rank ended with the same parameters. None if the record does not show it."""
+    ours, theirs = ({m.rank: m.steps for m in h.members if m.steps} for h in (trial, clean))
+    verdicts = []
+    for rank in ours.keys() & theirs.keys():
+        # A step has no checksum if the device was busy. A restart numbers its steps anew.
+        for one, other in zip(ours[rank][::-1], theirs[rank][::-1], strict=False):
+            if one.fingerprint is not None and other.fingerprint is not None:
+                verdicts.append(one.fingerprint == other.fingerprint)
+                break
+    return all(verdicts) if verdicts else None
 
 
 def _reaction(run: Run, clean: Run) -> Finding | None:

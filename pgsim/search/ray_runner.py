@@ -1,6 +1,8 @@
 """Runs trials on a Ray cluster."""
 
+import atexit
 import contextlib
+import functools
 import io
 import logging
 import os
@@ -17,6 +19,8 @@ from pgsim.errors import PgsimError, UsageError
 from pgsim.job.environment import tuning_in
 from pgsim.search.limits import Cut, Limits
 from pgsim.search.runners import Job, LocalRunner, Stopped
+
+_TOKEN = ".ray/auth_token"
 
 
 class RayRunner:
@@ -74,13 +78,22 @@ def _connect(ray: Any, address: str, held: contextlib.ExitStack) -> None:
     held.callback(ray.shutdown)
 
 
+@functools.cache
+def _home_for_ray() -> tempfile.TemporaryDirectory[str]:
+    """It lasts as long as this process, which remembers the first token that Ray reads or makes."""
+    home = tempfile.TemporaryDirectory(prefix="pgsim-", ignore_cleanup_errors=True)
+    atexit.register(home.cleanup)
+    # Without this file Ray asks the clouds' metadata servers, even with usage statistics off.
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    if (token := Path.home() / _TOKEN).is_file():
+        Path(home.name, _TOKEN).parent.mkdir()
+        Path(home.name, _TOKEN).symlink_to(token)
+    return home
+
+
 def _start_local_cluster(ray: Any, held: contextlib.ExitStack) -> None:
     """It listens on loopback and asks no other machine for anything, by the source of Ray 2.61."""
-    home = held.enter_context(
-        tempfile.TemporaryDirectory(prefix="pgsim-", ignore_cleanup_errors=True)
-    )
-    # Without this file Ray asks the clouds' metadata servers, even with usage statistics off.
-    Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    home = _home_for_ray().name
     settings = {
         "HOME": home,
         "PYTHONUSERBASE": site.getuserbase(),

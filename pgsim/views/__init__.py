@@ -10,6 +10,6 @@ from pgsim.views.web_page import report_html
 
 
 def write_views(run: Run, history: History, secrets: Secrets) -> None:
-    folder, timeline = RunFolder(run.folder), make_timeline(run, history)
-    folder.write("report.html", report_html(run, timeline))
+    folder, timeline = RunFolder(run.folder), make_timeline(run, history, secrets)
+    folder.write("report.html", report_html(run, timeline, secrets))
     folder.write("trace.json", trace_json(timeline))

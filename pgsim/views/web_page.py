@@ -2,42 +2,59 @@
 
 import base64
 import hashlib
-import re
 import shlex
 from pathlib import Path
 from typing import Any
 
 from pgsim.diagnosis.findings import describe
-from pgsim.job.folder import RunFolder
+from pgsim.job.hang import describe_wait
 from pgsim.job.report import Run
-from pgsim.views.timeline import Timeline
+from pgsim.job.secrets import Secrets
+from pgsim.job.summary import warnings_of
+from pgsim.views.logs import logs_of
+from pgsim.views.terminal import plain, text_of
+from pgsim.views.timeline import Timeline, describe_end, failure_of
 from pgsim.words import duration, named
 
 _PAGE = Path(__file__).with_name("page")
-_MAX_LOG_BYTES = 400_000
-_MAX_BYTES_OF_ALL_RANKS = 3_000_000
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f]")
+_SCRIPTS = ("axis.js", "timeline.js", "log.js", "page.js")
 
 
-def report_html(run: Run, timeline: Timeline) -> str:
+def report_html(run: Run, timeline: Timeline, secrets: Secrets) -> str:
     import jinja2
 
+    def shown(value: object) -> object:
+        """Every text that the template prints passes through here, unless it is markup."""
+        return plain(value, secrets) if type(value) is str else value
+
+    def sentence(text: str) -> str:
+        text = plain(text, secrets).strip()
+        return text[:1].upper() + text[1:]
+
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_PAGE), autoescape=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.FileSystemLoader(_PAGE),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=shown,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters.update(duration=duration, named=named, describe=describe)
-    script = (_PAGE / "timeline.js").read_text("utf-8") + (_PAGE / "page.js").read_text("utf-8")
+    environment.filters.update(duration=duration, named=named, shown=shown, sentence=sentence)
+    environment.filters.update(describe=describe, wait=describe_wait, end=describe_end)
+    script = "".join((_PAGE / name).read_text("utf-8") for name in _SCRIPTS)
+    logs, failure = logs_of(run, secrets), failure_of(run, timeline)
     return environment.get_template("report.html").render(
         run=run,
-        command=shlex.join(run.command),
-        replay=shlex.join(["pgsim", "replay", str(run.folder)]),
-        is_partial=timeline.is_partial,
-        log=_job_log(run),
+        warnings=list(warnings_of(run)),
+        command=shlex.join(secrets.shown_command(run.command)),
+        replay=shlex.join(["pgsim", "replay", secrets.hide(str(run.folder))]),
+        timeline=timeline,
+        failure=failure,
+        log="\n".join(map(text_of, logs[0].lines)),
         data={
             **_timeline_data(timeline),
             "culprits": run.diagnosis.culprits,
-            "logs": _rank_logs(run),
+            "failure": failure,
+            "logs": logs,
         },
         style=(_PAGE / "page.css").read_text("utf-8"),
         script=script,
@@ -61,40 +78,12 @@ def _timeline_data(timeline: Timeline) -> dict[str, Any]:
         lanes.append({"rank": rank, "calls": numbers})
     return {
         "lanes": lanes,
-        "kinds": list(kinds),
+        "kinds": [
+            (op, timeline.shown(group), timeline.shown(source), state)
+            for op, group, source, state in kinds
+        ],
+        "gaps": timeline.gaps,
         "marks": timeline.marks,
         "folds": timeline.folds(),
         "end": timeline.end,
     }
-
-
-def _job_log(run: Run) -> str:
-    try:
-        with RunFolder(run.folder).output.open("rb") as log:
-            head = log.read(_MAX_LOG_BYTES // 4)
-            size = log.seek(0, 2)
-            skipped = log.seek(max(size - _MAX_LOG_BYTES + len(head), len(head))) - len(head)
-            return _readable(
-                (head + _omission(skipped).encode() + log.read()).decode(errors="replace")
-            )
-    except OSError:
-        return ""
-
-
-def _rank_logs(run: Run) -> list[tuple[str, str]]:
-    most = min(_MAX_BYTES_OF_ALL_RANKS // max(len(run.ranks), 1), _MAX_LOG_BYTES)
-    logs = []
-    for rank in run.ranks:
-        if len(text := rank.output) > most:
-            text = text[: most // 4] + _omission(len(text) - most) + text[most // 4 - most :]
-        attempt = f", attempt {rank.attempt}" * (run.attempts > 1)
-        logs.append((f"rank {rank.rank}{attempt}", _readable(text)))
-    return logs
-
-
-def _omission(size: int) -> str:
-    return f"\n[... {size:,} bytes are left out here; output.log has them ...]\n" * bool(size)
-
-
-def _readable(text: str) -> str:
-    return _TERMINAL_CODES.sub("", text)
