@@ -120,8 +120,9 @@ def main(*names: str) -> int:
             faults=BLOCK,
             restarts=100,
             out=f"{folder}/run",
+            check=False,  # Refused operators are what it counts.
         )
-        if run.exit_code:
+        if run.outcome != "completed" or not all(fault.fired for fault in run.faults):
             sys.exit(run.output[-4000:])
         print(
             *sorted({line for line in run.output.splitlines() if line.startswith("reason ")}),

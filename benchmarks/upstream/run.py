@@ -104,7 +104,10 @@ def run_worker(command: list[str], env: dict[str, str], results: Results, limit:
                 job.terminate()
                 return f"it took more than {limit:g} s of real time"
             time.sleep(0.5)
-    return f"its job ended with status {job.returncode}" if job.returncode else ""
+        # A refused call fails its own test, so the status that counts is the worker's.
+        reports = [json.loads(path.read_text()) for path in Path(scratch).glob("run/report.json")]
+    status = next((r["command_exit_code"] for r in reports if r["unsimulated"]), job.returncode)
+    return f"its job ended with status {status}" if status else ""
 
 
 def run_module(
@@ -114,7 +117,7 @@ def run_module(
     folders = [root, *(options.checkout / folder for folder in suite.path)]
     path = os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
     env = {"OMP_NUM_THREADS": "1", **suite.env.get(module, {}), **os.environ, "PYTHONPATH": path}
-    command = [sys.executable, "-m", "pgsim", "run", "--device", suite.device]
+    command = [sys.executable, "-m", "pgsim", "run", "--out", "run", "--device", suite.device]
     command += ["--devices", str(options.devices), "--", sys.executable, str(HERE / "worker.py")]
     command += [str(results.folder), module, "fork" if options.fork else "spawn", *patterns]
     while reason := run_worker(command, env, results, options.limit):

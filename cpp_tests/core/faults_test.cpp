@@ -47,6 +47,23 @@ class FaultsTest : public testing::Test {
   TemporaryFolder folder;
 };
 
+TEST_F(FaultsTest, AFaultHasFiredOnlyOnceItsEffectConfirmsIt) {
+  Job job(folder.path());
+  Injector injector(job);
+  injector.takeRank({0, 1});
+  injector.arm(hangOn({0}));
+  EXPECT_EQ(injector.reach(allReduceMoment()).size(), 1u);
+  EXPECT_EQ(job.counter("fired/0"), 0);
+
+  // The first match was dropped, so the fault is still to come.
+  const std::vector<CollectiveEffect> effects = effectsOnDevice(injector.reach(allReduceMoment()));
+  ASSERT_EQ(effects.size(), 1u);
+  EXPECT_TRUE(injector.reach(allReduceMoment()).empty());
+  effects[0].receipt.confirm();
+  effects[0].receipt.confirm();
+  EXPECT_EQ(job.counter("fired/0"), 1);
+}
+
 TEST_F(FaultsTest, SeededFaultsFireAtTheMomentsThatMatchEveryKey) {
   std::mt19937 random(3);
   const std::string ops[] = {"all_reduce", "barrier"};

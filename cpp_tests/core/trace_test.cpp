@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
 #include <random>
 
 #include "core/corruption.h"
@@ -85,6 +86,19 @@ TEST(Inspection, SeesEveryCorruptionOfOneElement) {
       ASSERT_NE(fingerprintOf(data.data(), data.size()), before);
       ASSERT_EQ(holdsNonFinite(data.data(), count, type), with != Corruption::With::Bitflip);
     }
+  }
+}
+
+TEST(Inspection, SeesTwoElementsChangePlaces) {
+  std::mt19937 random(2);
+  for (int round = 0; round < 2000; ++round) {
+    std::vector<float> values(2 + random() % 200);
+    std::iota(values.begin(), values.end(), -3.f);
+    const size_t bytes = values.size() * sizeof(float);
+    const uint64_t before = fingerprintOf(values.data(), bytes);
+    const size_t one = random() % values.size();
+    std::swap(values[one], values[(one + 1 + random() % (values.size() - 1)) % values.size()]);
+    ASSERT_NE(fingerprintOf(values.data(), bytes), before);
   }
 }
 

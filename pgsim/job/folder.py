@@ -20,7 +20,7 @@ _OWN_FILES = re.compile(
     r"(report\.(json|html)|(plan|trace)\.json)(\.part)?|output\.log"
     r"|dumps(/rank_\d+(_py_traceback)?)?"
     r"|job(/(pgsim-run|(job|setup|private)\.json(\.part)?|counters|stacks|events\.jsonl(\.whole)?"
-    r"|call|calls-\d+-\d+|(output|value)-\d+(\.(part|latest|older|dropped))?))?"
+    r"|error-\d+-\d+\.json|call|calls-\d+-\d+|(output|value)-\d+(\.(part|latest|older|dropped))?))?"
 )
 
 
