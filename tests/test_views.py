@@ -79,6 +79,11 @@ def test_a_cut_is_noted_and_splits_no_character_or_secret(most, count, between):
         assert kept == plain(text, SECRETS).replace("\n", "")
 
 
+def test_the_supervisors_own_cut_is_a_note_too():
+    note = "[pgsim: 9 bytes of output are left out here]"
+    assert shortened(io.BytesIO(f"a\n{note}".encode()), 99, SECRETS) == ["a", [Piece(note, "note")]]
+
+
 def test_no_secret_code_or_stray_byte_reaches_either_view(views, markup_run, tmp_path):
     coloured = f"{TOKEN[:7]}\x1b[1m{TOKEN[7:]}"
     text = f"{'x' * 108}{coloured} {'y' * 70}{TOKEN} \udcff"

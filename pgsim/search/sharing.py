@@ -8,7 +8,7 @@ from pgsim.job.state import JobState
 
 ADVICE = (
     "expected a path under {PGSIM_SCRATCH} in the command, or $PGSIM_SCRATCH in the job, which is "
-    "a new folder in each trial"
+    "a new folder in each trial. What the job has left elsewhere is still there"
 )
 
 

@@ -17,7 +17,7 @@ _BYTES_READ_FOR_A_CHARACTER = 4
 # The rest of the room goes to the end of the log, where the failure is.
 _SHARE_OF_THE_START = 0.25
 # The supervisor leaves such a line where it has dropped output.
-_DROPPED = re.compile(r"\[.*\bbytes\b.*\b(dropped|left out)\b.*\]")
+_DROPPED = re.compile(r"\[pgsim: .* left out.*\]")
 
 
 class Log(NamedTuple):

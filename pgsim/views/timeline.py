@@ -20,8 +20,9 @@ _MAX_CALLS = 700_000
 _MAX_INCIDENTS_OF_A_RANK = 50
 _MAX_FOLDS = 24
 _SHORTEST_FOLD_SECONDS = 0.05
+_TIMEOUTS = ("timeout", "dump_signal")
 _MARK_KINDS = {
-    "timeout": "timeout",
+    **dict.fromkeys(_TIMEOUTS, "timeout"),
     "stuck_watchdog": "timeout",
     "dismissed": "signal",
     "stopped": "signal",
@@ -92,6 +93,7 @@ def make_timeline(run: Run, history: History, secrets: Secrets = _NO_SECRETS) ->
     half = max(_MAX_CALLS // (2 * len(members) or 1), 1)
     spans: dict[int, list[Span]] = {rank: [] for rank in sorted({mark.rank for mark in marks})}
     gaps = []
+    is_real = bool(run.options.get("hardware"))
     for member in members:
         calls, last_moment = member.calls, min(member.end, end)
         missing = [member.gap] if member.gap else []
@@ -102,7 +104,6 @@ def make_timeline(run: Run, history: History, secrets: Secrets = _NO_SECRETS) ->
             starts, ends = zip(*missing, strict=True)
             gap = Gap(member.rank, max(min(starts), member.start), min(max(ends), last_moment))
             gaps += [gap] if gap.start < gap.end else []
-        is_real = bool(run.options.get("hardware"))
         spans[member.rank] += (_span_of(call, member, last_moment, is_real) for call in calls)
     notes = list(map(shown, _notes_of(run, gaps)))
     return Timeline(spans, sorted(marks), gaps, end, notes, shown)
@@ -158,18 +159,18 @@ def describe_end(process: RankResult) -> str:
 def _incident_marks(member: Member, shown: Callable[[str], str]) -> Iterator[Mark]:
     # The mark of the end says these, and torch repeats a timeout as it dumps and as it aborts.
     in_the_end = () if member.process.ended_seconds is None else ("signal", "exit")
-    timeouts = [incident for incident in member.incidents if incident.kind == "timeout"]
+    timeouts = [incident for incident in member.incidents if incident.kind in _TIMEOUTS]
     incidents = [
         incident
         for incident in member.incidents
         if incident.kind not in in_the_end
-        and (incident.kind != "timeout" or incident is timeouts[0])
+        and (incident.kind not in _TIMEOUTS or incident is timeouts[0])
     ]
     for incident in incidents[:_MAX_INCIDENTS_OF_A_RANK]:
         # The description cuts a long text, which must not leave half a secret or half a code.
         readable = incident._replace(text=shown(incident.text))
         text = shown(describe_incident(readable, [member.rank]))
-        if incident.kind == "timeout" and len(timeouts) > 1:
+        if incident.kind in _TIMEOUTS and len(timeouts) > 1:
             text += f" (and {counted(len(timeouts) - 1, 'later message')} of a timeout)"
         kind = _MARK_KINDS.get(incident.kind, "error")
         yield Mark(incident.time, member.rank, kind, text, is_bad=kind != "signal")
