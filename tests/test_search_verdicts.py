@@ -44,6 +44,7 @@ def search(passed, monkeypatch, tmp_path):
             (folder / "job" / "events.jsonl").write_text(
                 "".join(json.dumps({"pid": 1, "rank": 0, **event}) + "\n" for event in log)
             )
+            (folder / "output.log").write_text(changes.pop("output", "weights 1"))
             report = dataclasses.replace(passed, faults=faults, **changes)
             (folder / "report.json").write_text(report.to_json())
             return cut
@@ -81,6 +82,11 @@ def test_an_error_in_a_trial_is_an_error_of_the_search(search, capsys):
     result = raised.value.exploration
     assert not isinstance(raised.value, pgsim.UsageError) and result.unfired == 0
     assert f"pgsim report {result.errors[0].folder}" in capsys.readouterr().out
+
+
+def test_output_that_was_cut_neither_passes_nor_fails_same(search):
+    with pytest.raises(pgsim.PgsimError, match=r"step=2' has an error: .* same cannot compare"):
+        search({2: {"output": "", "output_bytes_dropped": 9}}, same=r"weights \d")
 
 
 def test_a_trial_that_hung_is_a_bug_whatever_its_errors(search):

@@ -72,7 +72,10 @@ class Judge:
     def errors(self, run: Run) -> list[str]:
         """Why the run cannot be judged, other than that a fault did not fire."""
         unfired = [fault.spec for fault in run.faults if not fault.fired]
-        return [error for error in run.errors if not any(spec in error for spec in unfired)]
+        errors = [error for error in run.errors if not any(spec in error for spec in unfired)]
+        if self.same and run.outcome == "completed" and run.output_bytes_dropped:
+            errors.append("its output is too long to be kept whole, so same cannot compare it")
+        return errors
 
     def matches(self, run: Run) -> set[str]:
         return {match[0] for match in self.same.finditer(run.output)} if self.same else set()
@@ -92,7 +95,9 @@ class Judge:
         return None
 
     def _difference(self, run: Run, clean: Run) -> str:
-        if (found := self.matches(run)) == (wanted := self.matches(clean)):
+        found, wanted = self.matches(run), self.matches(clean)
+        # What is missing may have been in the part of the output that was dropped.
+        if found == wanted or (run.output_bytes_dropped and found < wanted):
             return ""
         printed = self._brief(repr(min(found - wanted))) if found - wanted else "nothing"
         return f"it printed {printed} for {self._brief(repr(min(wanted - found or wanted)))}"

@@ -45,6 +45,8 @@ class Trials:
 
     def require_repeatable(self) -> None:
         """Otherwise every trial would fail, or would start from what the last one left."""
+        if errors := self._judge.errors(self._clean.run):
+            raise UsageError(f"with no fault at all, {errors[0]}; print less, or use --check")
         if self._judge.same and not self._judge.matches(self._clean.run):
             raise UsageError(
                 f"same is {self._judge.same.pattern!r}, which matches nothing in the output of "
