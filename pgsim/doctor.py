@@ -1,9 +1,11 @@
 """`pgsim doctor`: checks each thing that pgsim needs, and says how to get what is missing."""
 
+import os
 import platform
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 import pgsim
 from pgsim.errors import PgsimError
@@ -82,8 +84,30 @@ def _simulator() -> str:
     return f"built in {libraries.torch_folder}, and a test collective works"
 
 
+def _clock() -> str:
+    """Makes the looks that csrc/conductor makes at a process of a job."""
+    command = [sys.executable, "-I", "-S", "-c", "print(flush=True); open(0).read()"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as child:
+        assert child.stdout is not None
+        child.stdout.readline()
+        folder = f"/proc/{child.pid}"
+        try:
+            for name in (f"task/{child.pid}/syscall", "fdinfo/0"):
+                Path(folder, name).read_bytes()
+            os.readlink(f"{folder}/fd/0")
+            os.close(os.memfd_create("pgsim-doctor"))
+        except OSError as error:
+            raise PgsimError(
+                f"idle time cannot be skipped, as {error.filename or 'memfd_create'} gives "
+                f"'{error.strerror}'. Fix: use a real Linux kernel with kernel.yama.ptrace_scope "
+                "at 0 or 1, or run jobs with --clock real"
+            ) from None
+    return "/proc shows what a job's threads wait for, so idle time can be skipped"
+
+
 _CHECKS: dict[str, Callable[[], object]] = {
     "system": _system,
+    "clock": _clock,
     "torch": _torch,
     "vendor headers": lambda: next(iter(find_vendor_headers(find_torch()).values()), "none needed"),
     "Python headers": lambda: toolchain.find_python_header().parent,

@@ -1,22 +1,22 @@
 """The skipping clock and the verdict `hung`. No test here measures real time: a wait that was not
 skipped would run into the test's own timeout."""
 
-import fcntl
 import json
 import os
 import re
-import socket
 import sys
-import threading
 
 import pytest
 from conftest import signals, weights
 
+from pgsim import doctor
+from pgsim.errors import PgsimError
+from pgsim.job.hang import describe_wait
 from pgsim.job.state import read_events
 
 WAITS = """
 import asyncio, ctypes, os, queue, select, selectors, signal, socket, struct, subprocess, sys
-import threading, time
+import contextlib, platform, random, threading, time
 libc = ctypes.CDLL(None)
 libc.time.restype = ctypes.c_long
 
@@ -38,6 +38,39 @@ def timer_file(seconds):
     libc.timerfd_settime(file, 1, setting, None)
     os.read(file, 8)
 
+def read_then_send(seconds):
+    near, far = socket.socketpair()
+    for limit in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+        near.setsockopt(socket.SOL_SOCKET, limit, struct.pack("ll", seconds // 2, 0))
+    with contextlib.suppress(BlockingIOError):
+        os.read(near.fileno(), 1)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            near.send(b"x")
+
+def from_now(seconds):
+    return struct.pack("2l", *divmod(time.time_ns() + seconds * 10**9, 10**9))
+
+def raw_timer_file(seconds):
+    file = libc.timerfd_create(time.CLOCK_REALTIME, 0)
+    number = {"x86_64": 286, "aarch64": 86}[platform.machine()]
+    libc.syscall(number, file, 1, bytes(16) + from_now(seconds), None)
+    os.read(file, 8)
+
+def join(seconds):
+    libc.pthread_create(ctypes.byref(other := ctypes.c_ulong()), None, libc.pause, None)
+    libc.pthread_clockjoin_np(other, None, time.CLOCK_REALTIME, from_now(seconds))
+
+def c11(seconds):
+    mutex, condition = ctypes.create_string_buffer(64), ctypes.create_string_buffer(64)
+    libc.mtx_lock(mutex)
+    libc.cnd_timedwait(condition, mutex, from_now(seconds // 2))
+    libc.mtx_timedlock(mutex, from_now(seconds // 2))
+
+def alarm_across_exec(seconds):
+    code = f"signal.alarm({seconds}); time.sleep(50); os.execvp('sleep', ['sleep', '9999'])"
+    subprocess.run([sys.executable, "-c", f"import os, signal, time; {code}"])
+
 def with_signals_blocked(seconds):
     signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     time.sleep(seconds)
@@ -56,8 +89,13 @@ waits = [
     receive,
     timer_file,
     with_signals_blocked,
+    read_then_send,
+    raw_timer_file,
+    join,
+    c11,
+    alarm_across_exec,
 ]
-began, began_on_wall = time.monotonic(), libc.time(None)
+began, began_on_wall, began_in_ticks = time.monotonic(), libc.time(None), os.times().elapsed
 
 def report(name, planned):
     os.write(1, f"ended {name} {planned} {time.monotonic() - began}\\n".encode())
@@ -66,7 +104,7 @@ def run(index, seconds):
     waits[index](seconds)
     report(index, seconds)
 
-order = sorted(range(len(waits)), key=lambda index: (index + 5) * 5 % 13)
+order = random.Random(0).sample(range(len(waits)), len(waits))
 threads = [threading.Thread(target=run, args=(i, 100 + 40 * order.index(i))) for i in order]
 for thread in threads:
     thread.start()
@@ -78,17 +116,19 @@ except ZeroDivisionError:
     report("alarm", 320)
 for thread in threads:
     thread.join()
-print("wall", libc.time(None) - began_on_wall, time.time() - began_on_wall)
+libc.timespec_get(c11_time := (ctypes.c_long * 2)(), 1)
+walls = [now - began_on_wall for now in (libc.time(None), time.time(), c11_time[0])]
+print("wall", *walls, os.times().elapsed - began_in_ticks)
 """
 
 
 def test_every_kind_of_wait_ends_in_order_and_on_time(run_job, script):
     run = run_job(sys.executable, script(WAITS))
     ends = [(int(a), float(b)) for a, b in re.findall(r"ended \w+ (\d+) (.*)", run.output)]
-    assert len(ends) == 14 and ends == sorted(ends), run.output
+    assert len(ends) == 19 and ends == sorted(ends), run.output
     assert all(planned <= actual < planned + 15 for planned, actual in ends), run.output
-    assert all(579 <= float(wall) < 610 for wall in run.output.split("wall ")[1].split())
-    assert 580 <= run.simulated_seconds < 620
+    assert all(779 <= float(wall) < 810 for wall in run.output.split("wall ")[1].split())
+    assert 780 <= run.simulated_seconds < 820
 
 
 @pytest.mark.parametrize(
@@ -102,47 +142,104 @@ def test_nothing_is_skipped_while_something_can_run(run_job, script, work):
         {work}
         timer.cancel()
     """)
-    assert run_job(sys.executable, job).exit_code == 0
+    run = run_job(sys.executable, job)
+    assert (run.exit_code, run.simulated_seconds) == (0, run.real_seconds)
 
 
-@pytest.mark.parametrize("kind", ["tcp", "unix", "fifo", "lock"])
-def test_a_wait_on_something_outside_the_job_is_not_skipped(run_job, script, tmp_path, kind):
+def test_limits_made_of_short_waits_run_out_in_order(run_job, script):
     job = script("""
-        import fcntl, os, select, socket, sys, threading
-        kind, port = sys.argv[1:]
-        timer = threading.Timer(100, os._exit, [7])
-        timer.start()
-        if kind == "lock":
-            fcntl.flock(open("lock"), fcntl.LOCK_EX)
-        elif kind == "fifo":
-            select.select([os.open("fifo", os.O_RDONLY)], [], [], 50)[0] or os._exit(8)
-        elif kind == "tcp":
-            socket.create_connection(("127.0.0.1", int(port)), 50).recv(1)
-        else:
-            (client := socket.socket(socket.AF_UNIX)).connect("unix")
-            client.recv(1)
-        timer.cancel()
+        import asyncio, contextlib, os, queue, select, threading, time
+        def get(seconds):
+            with contextlib.suppress(queue.Empty):
+                queue.Queue().get(timeout=seconds)
+        loop, pipe = asyncio.new_event_loop(), os.pipe()
+        waits = [
+            threading.Event().wait,
+            time.sleep,
+            get,
+            lambda seconds: select.select(pipe[:1], [], [], seconds),
+            lambda seconds: loop.run_until_complete(asyncio.sleep(seconds)),
+        ]
+        def count(wait):
+            for _ in range(1500):
+                wait(0.09)
+            os.write(1, b"ran out\\n")
+        time.sleep(300)  # Leaps are long by now.
+        for wait in waits:
+            threading.Thread(target=count, args=[wait]).start()
+        for seconds, word in ((130, b"before\\n"), (70, b"after\\n")):
+            time.sleep(seconds)
+            os.write(1, word)
     """)
-    os.mkfifo(tmp_path / "fifo")
-    with (
-        socket.create_server(("127.0.0.1", 0)) as tcp,
-        socket.socket(socket.AF_UNIX) as unix,
-        open(tmp_path / "lock", "w") as lock,
-        open(tmp_path / "fifo", "r+b", buffering=0) as fifo,
-    ):
-        unix.bind(f"/proc/self/fd/{(folder := os.open(tmp_path, os.O_RDONLY))}/unix")
-        os.close(folder)
-        unix.listen()
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    run = run_job(sys.executable, job)
+    assert run.output.splitlines() == ["before", *["ran out"] * 5, "after"]
 
-        def answer_late():
-            peer = {"tcp": tcp, "unix": unix}[kind].accept()[0] if kind in ("tcp", "unix") else None
-            threading.Event().wait(2)
-            peer.close() if peer else (fifo.write(b"x"), fcntl.flock(lock, fcntl.LOCK_UN))
 
-        threading.Thread(target=answer_late, daemon=True).start()
-        run = run_job(sys.executable, job, kind, str(tcp.getsockname()[1]), cwd=tmp_path)
-    assert run.exit_code == 0, run.output
+def test_file_times_follow_the_jobs_clock(run_job, script, tmp_path):
+    job = script("""
+        import os, pathlib, shutil, subprocess, time
+        def times(name): return (status := os.stat(name)).st_atime_ns, status.st_mtime_ns
+        known = {name: times(name) for name in ("old", "ahead")}
+        for number, pause in enumerate([300, 0.5, 0.5, 0.5, 1, 20]):
+            time.sleep(pause)
+            before = time.time()
+            pathlib.Path(name := f"beat{number}").write_text("x")
+            status = next(entry for entry in os.scandir() if entry.name == name).stat()
+            assert before - 0.2 < status.st_mtime <= status.st_ctime <= time.time(), pause
+            shutil.copy2(name, f"copy{number}")
+            assert times(f"copy{number}")[1] == times(name)[1]
+            known[name], known[f"copy{number}"] = times(name), times(f"copy{number}")
+        for shift in (-10**6, -200, -1, 0, 50, 10**6):
+            pathlib.Path(name := f"set{shift}").touch()
+            known[name] = (time.time_ns() + shift * 10**9,) * 2
+            os.utime(name, ns=known[name])
+        time.sleep(100)
+        assert known == {name: times(name) for name in known}
+        by_statx = subprocess.check_output(["stat", "-c", "%Y", "beat0"])
+        assert int(by_statx) == known["beat0"][1] // 10**9
+        print(*known["old"], *known["ahead"])
+    """)
+    dates = {"old": (5, 7), "ahead": (3 * 10**18, 3 * 10**18)}
+    for name, times in dates.items():
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, ns=times)
+    run = run_job(sys.executable, job, cwd=tmp_path)
+    assert run.output.split() == [str(time) for times in dates.values() for time in times]
+
+
+def test_the_uptime_and_the_start_of_a_process_follow_the_jobs_clock(run_job, script):
+    job = script("""
+        import pathlib, time, psutil
+        time.sleep(300)
+        before = time.time()
+        child = psutil.Popen(["sleep", "100"])
+        started, after = child.create_time(), time.time()
+        time.sleep(50)
+        assert before - 2 < started < after + 2 and child.is_running()
+        before = time.clock_gettime(time.CLOCK_BOOTTIME)
+        uptime = float(pathlib.Path("/proc/uptime").read_text().split()[0])
+        assert before - 1 < uptime < time.clock_gettime(time.CLOCK_BOOTTIME) + 2
+    """)
+    run = run_job(sys.executable, job)
+    assert run.exit_code == 0 and run.simulated_seconds >= 350, run.output
+
+
+def test_a_loop_of_commands_is_no_progress_but_new_commands_are(run_job):
+    stages = "for length in 50 51 52; do sleep $length; done"
+    run = run_job("sh", "-c", f"{stages}; while :; do sleep 5; done", deadline=60)
+    assert run.outcome == "hung" and 213 <= run.simulated_seconds < 240
+    assert "ran one command again and again" in "".join(run.notes)
+
+
+def test_doctor_says_when_time_cannot_be_skipped(monkeypatch):
+    assert "idle time can be skipped" in doctor._clock()
+
+    def refuse(path):
+        raise PermissionError(1, "Operation not permitted", str(path))
+
+    monkeypatch.setattr(doctor.Path, "read_bytes", refuse)
+    with pytest.raises(PgsimError, match=r"/syscall gives 'Operation not permitted'.*--clock real"):
+        doctor._clock()
 
 
 def test_the_real_clock_skips_nothing_but_keeps_the_deadline(run_job):
@@ -185,25 +282,44 @@ def test_gloos_barrier_and_the_store_meet_their_own_timeouts(run_job, script):
 
 def test_a_hung_job_gets_each_ranks_stack_and_timer(cli, script, tmp_path):
     job = script("""
-        import os, threading, time, torch, torch.distributed as dist
+        import itertools, os, signal, subprocess, threading, time, torch, torch.distributed as dist
         torch.cuda.set_device(rank := int(os.environ["RANK"]))
         dist.init_process_group("nccl")
         dist.all_reduce(x := torch.ones(1, device="cuda"))
         def in_flight(): dist.all_reduce(x); x.item()
         def asleep(): time.sleep(10**4)
         def for_ever(): threading.Event().wait()
-        [in_flight, asleep, for_ever][rank]()
+        def stopped(): time.sleep(5); os.kill(os.getpid(), signal.SIGSTOP)
+        def monitor():
+            for number in itertools.count():
+                subprocess.run(["sleep", f"30.{number}"])
+        rank or threading.Thread(target=monitor, daemon=True).start()
+        [in_flight, asleep, for_ever, stopped][rank]()
     """)
-    result = cli("run", "--deadline", "5m", "--out", "run", "-n", 3, job)
+    result = cli("run", "--deadline", "5m", "--out", "run", "-n", 4, job)
     assert result.returncode == 124, result.stderr
     assert re.search(
         r"the job hung[\s\S]*rank 0: stuck until a timer fires: the timeout of a collective"
         r"[\s\S]* in in_flight[\s\S]*rank 1: stuck until a timer fires, in 9[67]\d\d s"
-        r"[\s\S]* in asleep[\s\S]*rank 2: stuck with no timer[\s\S]* in for_ever",
+        r"[\s\S]* in asleep[\s\S]*rank 2: stuck with no timer[\s\S]* in for_ever"
+        r"[\s\S]*rank 3: stopped by a signal",
         result.stderr,
     ), result.stderr
     report = json.loads((tmp_path / "run" / "report.json").read_text())
-    assert (report["outcome"], len(report["stuck"])) == ("hung", 3)
+    assert (report["outcome"], len(report["stuck"])) == ("hung", 4)
+    assert report["simulated_seconds"] < 400 and "--clock real" not in result.stderr
+
+
+def test_a_rank_that_computes_or_sleeps_on_a_real_clock_is_not_stuck_for_good(run_job, script):
+    job = script("""
+        import os, time
+        while True:
+            os.environ["RANK"] == "0" or time.sleep(10**4)
+    """)
+    ranks = f"export WORLD_SIZE=2; for n in 0 1; do RANK=$n {sys.executable} {job} & done; wait"
+    run = run_job("sh", "-c", ranks, clock="real", deadline=3)
+    waits = [describe_wait(rank) for rank in run.stuck]
+    assert waits == ["still computing, or spinning", "waiting for a timer"]
 
 
 def test_optimizer_steps_are_progress(run_job, script):
@@ -220,7 +336,7 @@ def test_optimizer_steps_are_progress(run_job, script):
 def test_a_stall_is_sampled_without_disturbing_the_ranks(run_job, script):
     job = script("""
         import ctypes, os, time, torch, torch.distributed as dist
-        def loading(): assert ctypes.CDLL(None).sleep(4) == 0
+        def loading(): assert ctypes.CDLL(None).sleep(30) == 0
         def holding_the_gil(): assert ctypes.PyDLL(None).sleep(500) == 0
         rank = int(os.environ["RANK"])
         rank and loading()

@@ -1,15 +1,13 @@
 // Runs on a thread of the supervisor. It leaps the job's clock while nothing in the job can run,
 // and notices when the job makes no progress. pgsim/job/clock.py is the other side.
-#include <sys/mman.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <utility>
 
+#include "conductor/file_clock.h"
+#include "conductor/holds.h"
 #include "conductor/leap.h"
-#include "conductor/outside.h"
-#include "conductor/ranks.h"
+#include "conductor/real_time.h"
 #include "conductor/stack_schedule.h"
+#include "conductor/stages.h"
 #include "core/job.h"
 
 namespace pgsim::conductor {
@@ -26,18 +24,8 @@ constexpr Nanoseconds kLongestPause = 10 * kMillisecond;
 constexpr Nanoseconds kRefreshInterval = 200 * kMillisecond;
 // More than this between two leaps, plus a little for each thread, is more than polling.
 constexpr Nanoseconds kCpuOfWork = 30 * kMillisecond;
-
-// Both go round libc, as the supervisor may itself be part of a job.
-Nanoseconds realNow() {
-  timespec time{};
-  syscall(SYS_clock_gettime, CLOCK_MONOTONIC, &time);
-  return time.tv_sec * kSecond + time.tv_nsec;
-}
-
-void realSleep(Nanoseconds duration) {
-  const timespec time{0, std::max<Nanoseconds>(duration, 0)};
-  syscall(SYS_clock_nanosleep, CLOCK_MONOTONIC, 0, &time, nullptr);
-}
+// Real time with no leap and no progress, after which the user is told who is running.
+constexpr Nanoseconds kLongWork = 20 * kSecond;
 
 // Reports each change of a counter once.
 template <class Counter>
@@ -56,8 +44,8 @@ class Changes {
 
 class Conductor {
  public:
-  Conductor(ClockPage& page, Job& job, const char* jobFolder, int root)
-      : page_(page), job_(job), processes_(root), ranks_(jobFolder) {}
+  Conductor(ClockPage& page, const char* jobFolder, int root, Tell tell)
+      : page_(page), job_(jobFolder), tell_(tell), processes_(root), ranks_(jobFolder) {}
 
   ~Conductor() { page_.holdsPolls = false; }
 
@@ -66,12 +54,15 @@ class Conductor {
     for (Nanoseconds pause = kLongestPause; stop == 0;) {
       const bool isBusy = observe();
       if (now() - lastProgress_ >= deadline) {
-        logWaits();
+        logWaits(skips);
         return true;
       }
-      const bool leapt = skips && !isBusy && tryLeap(lastProgress_ + deadline);
+      const bool leapt = skips && !isBusy && tryLeap(deadline);
       if (stackSchedule_.takeTurn(now() - lastProgress_, leapt, ranks_.byProcess().size())) {
         ranks_.askForStacks();
+      }
+      if (skips && isBusy) {
+        tellOfLongWork();
       }
       page_.holdsPolls = skips && realNow() - realLastWork_ >= kCalm;
       const bool withPolls =
@@ -86,6 +77,23 @@ class Conductor {
     return false;
   }
 
+  // Says what the job may have been waiting for in vain, when it has ended or hung.
+  void tellDoubts() {
+    if (progress_.take() || !hasLeaptSinceTraining_) {
+      return;
+    }
+    const auto tell = [&](News kind, const std::string& what) {
+      tell_(kind, ("time was skipped while " + what +
+                   ". If that was for something outside the job, use --clock real")
+                      .c_str());
+    };
+    if (page_.missingFile[0] != '\0') {
+      tell(News::Remark, std::string("the job polled for ") + page_.missingFile);
+    } else if (!holds_.doubt.empty()) {
+      tell(News::Doubt, holds_.doubt);
+    }
+  }
+
  private:
   Nanoseconds now() const { return realNow() + page_.offset; }
   std::span<WaitSlot> slots() const {
@@ -95,40 +103,79 @@ class Conductor {
   // Returns whether the job has run too lately for a leap.
   bool observe() {
     const Nanoseconds real = realNow();
-    bool progressed = progress_.take();
     if (real - lastRefresh_ >= kRefreshInterval) {
-      progressed |= refresh();
+      refresh();
     }
     const Nanoseconds cpu = processes_.cpuTime();
+    if (progress_.take()) {
+      noteTraining();
+    }
     const Nanoseconds allowance =
         kCpuOfWork + static_cast<Nanoseconds>(slots().size()) * kMillisecond;
-    if (progressed) {
-      noteProgress();
-    }
-    if (activity_.take() || progressed || cpu - cpuAtRest_ > allowance) {
+    // The work of a monitor beside the ranks starts none of their deadlines.
+    if (activity_.take() || cpuOfRanks(cpu) - cpuOfRanksAtRest_ > allowance) {
       noteWork();
+      noteRest(cpu);
+    } else if (cpu - cpuAtRest_ > allowance) {
+      noteEvent();
       cpuAtRest_ = cpu;
     }
     // A look at every thread is costly, so it waits until none seems to run.
     return (std::exchange(lastCpu_, cpu) != cpu) | (real - realLastWork_ < kSettle);
   }
 
+  // While there are none, that of the whole job.
+  Nanoseconds cpuOfRanks(Nanoseconds cpuOfJob) const {
+    Nanoseconds total = 0;
+    for (const auto& [process, rank] : ranks_.byProcess()) {
+      total += processes_.lastCpuTimeOf(process);
+    }
+    return ranks_.byProcess().empty() ? cpuOfJob : total;
+  }
+
+  void noteRest(Nanoseconds cpu) {
+    cpuAtRest_ = cpu;
+    cpuOfRanksAtRest_ = cpuOfRanks(cpu);
+  }
+
+  // Each of these four includes the next. What the job waited for before it trained has come.
+  void noteTraining() {
+    stages_.forget();
+    holds_.doubt.clear();
+    page_.missingFile[0] = '\0';
+    hasLeaptSinceTraining_ = false;
+    noteProgress();
+  }
+
   void noteProgress() {
     lastProgress_ = now();
+    realLastAdvance_ = realNow();
+    ++page_.progress;
     stackSchedule_.restart();
+    noteWork();
   }
 
   void noteWork() {
     lastWork_ = now();
-    realLastWork_ = realNow();
-    hasEvent_ = true;
-    outside_.forget();
+    noteEvent();
   }
 
-  bool refresh() {
-    ranks_.readLog();
-    const bool changed = processes_.refresh();
-    ranks_.dropEnded(processes_);
+  void noteEvent() {
+    realLastWork_ = realNow();
+    hasEvent_ = true;
+    holds_.noteWork();
+  }
+
+  void refresh() {
+    if (ranks_.readLog()) {
+      noteTraining();
+    }
+    if (processes_.refresh()) {
+      noteEvent();
+    }
+    if (ranks_.dropEnded(processes_) | stages_.advance(processes_, ranks_, now() - lastProgress_)) {
+      noteProgress();
+    }
     if (realNow() - lastRefresh_ >= kRefreshInterval) {
       lastRefresh_ = realNow();
       for (WaitSlot& slot : slots()) {
@@ -138,22 +185,19 @@ class Conductor {
         }
       }
     }
-    return changed;
   }
 
-  bool tryLeap(Nanoseconds limit) {
+  bool tryLeap(Nanoseconds deadline) {
     const auto sleepers = processes_.allAsleep();
     if (!sleepers) {
       return false;
     }
     // Last, as a process that has just started would otherwise be missed.
-    if (refresh()) {
-      noteProgress();
-      noteWork();
-    }
+    refresh();
     if (observe()) {
       return false;
     }
+    realLastAdvance_ = realNow();
     if (exactWaitsEnded_.take() | std::exchange(hasEvent_, false)) {
       lastEvent_ = now();
     }
@@ -161,31 +205,62 @@ class Conductor {
     if (!waits) {
       return false;
     }
+    if (page_.fileTimes.isFull()) {
+      holds_.tellOnce(News::Note, "time stays real from here on, as the record of leaps is full");
+      return false;
+    }
     const int64_t limitOfJob = leapLimit_;
     const Idleness idleness{now(), lastWork_, lastEvent_,
                             limitOfJob > 0 ? std::min(limitOfJob, kLongestLeap) : kLongestLeap};
-    const Nanoseconds offset = std::min(leapTarget(idleness, *waits), limit) - realNow();
-    page_.offset = std::max(offset, page_.offset.load());
-    cpuAtRest_ = processes_.cpuTime();
+    leapTo(std::min(leapTarget(idleness, *waits), lastProgress_ + deadline));
     return true;
+  }
+
+  void leapTo(Nanoseconds target) {
+    if (const Nanoseconds offset = target - realNow(); offset > page_.offset) {
+      page_.fileTimes.addLeap(realNow(CLOCK_REALTIME), offset);
+      page_.offset = offset;
+    }
+    noteRest(processes_.cpuTime());
+    holds_.noteLeap();
+    hasLeaptSinceTraining_ = true;
+    if (holds_.doubt.empty() && stages_.isLooping()) {
+      holds_.doubt = "the job ran one command again and again";
+    }
+  }
+
+  void tellOfLongWork() {
+    if (realNow() - realLastAdvance_ >= kLongWork) {
+      realLastAdvance_ = realNow();
+      if (const auto running = processes_.findRunningThread()) {
+        holds_.noteLongWork(running->first, running->second);
+      }
+    }
+  }
+
+  // By thread, for those that are in a listed wait.
+  std::map<int, const WaitSlot*> slotsInUse() const {
+    std::map<int, const WaitSlot*> slotOf;
+    for (const WaitSlot& slot : slots()) {
+      if (slot.deadline != 0) {
+        slotOf[slot.thread] = &slot;
+      }
+    }
+    return slotOf;
   }
 
   // Empty if the clock must stay real for now.
   std::optional<std::vector<Wait>> waitsOf(const std::vector<SleepingThread>& sleepers) {
-    std::map<int, const WaitSlot*> slotOf;
-    for (const WaitSlot& slot : slots()) {
-      slotOf[slot.thread] = &slot;
-    }
+    auto slotOf = slotsInUse();
     std::vector<Wait> waits;
     for (const SleepingThread& sleeper : sleepers) {
       const WaitSlot* slot = slotOf[sleeper.thread];
-      const Nanoseconds deadline = slot == nullptr ? 0 : slot->deadline.load();
-      if ((deadline == 0 && hasTimeLimit(sleeper)) || outside_.awaitedBy(sleeper)) {
+      if (holds_.keepsTimeReal(sleeper, slot)) {
         return std::nullopt;
       }
-      // One that is due but in an endless call waits for its condition's lock.
-      if (deadline != 0 && hasTimeLimit(sleeper)) {
-        waits.push_back({slot->start, deadline, slot->isPoll});
+      // One that is due but in an endless futex waits for its condition's lock.
+      if (slot != nullptr && (sleeper.call != SYS_futex || hasTimeLimit(sleeper))) {
+        waits.push_back({slot->start, slot->deadline, slot->pace});
       }
     }
     return waits;
@@ -204,12 +279,16 @@ class Conductor {
           !processes_.ids().contains(process)) {
         continue;
       }
-      if (slot.isPoll && page_.holdsPolls && (!withPolls || deadline > time)) {
+      const bool isPoll = slot.pace == Pace::Poll;
+      if (isPoll && page_.holdsPolls && (!withPolls || deadline > time)) {
         continue;
       }
       if (deadline > time) {
         nextDue = std::min(nextDue, deadline);
       } else {
+        if (!isPoll) {
+          fileClock_.catchUp();
+        }
         nudgedFor_[index] = deadline;
         syscall(SYS_tgkill, process, slot.thread.load(), nudgeSignal());
       }
@@ -217,25 +296,49 @@ class Conductor {
     return nextDue;
   }
 
-  // The one-off timers that are still running, for the report on a hung job.
-  void logWaits() {
+  // For the report on a hung job: the one-off timers that are still running, and what else each
+  // rank's main thread waits for.
+  void logWaits(bool skips) {
     for (const WaitSlot& slot : slots()) {
       const Nanoseconds left = slot.deadline - now();
-      if (left > 0 && !slot.isPoll && !slot.repeats) {
-        const std::string name = readFile(procPath(slot.thread) + "/comm");
+      if (left > 0 && slot.pace == Pace::Timer && !slot.repeats) {
         job_.log("timer", {{"process", slot.process.load()},
-                           {"thread", name},
+                           {"thread", threadName(slot.thread)},
                            {"milliseconds", left / kMillisecond}});
+      }
+    }
+    auto slotOf = slotsInUse();
+    for (const auto& [process, rank] : ranks_.byProcess()) {
+      const auto sleeper = Processes::sleeperOf(process, process);
+      if (const auto what =
+              sleeper ? describeWait(*sleeper, slotOf[process], skips) : std::nullopt) {
+        job_.log("awaited", {{"process", process}, {"what", *what}});
       }
     }
   }
 
+  std::optional<std::string> describeWait(const SleepingThread& sleeper, const WaitSlot* slot,
+                                          bool skips) {
+    // On a real clock, no wait is listed and no listener is known to be the job's own.
+    if (!skips) {
+      return hasTimeLimit(sleeper) ? std::optional("a timer") : std::nullopt;
+    }
+    if (const auto wait = holds_.awaitedBy(sleeper, slot)) {
+      return wait->what;
+    }
+    const bool polls = slot != nullptr && (slot->pace != Pace::Timer || slot->repeats);
+    return polls ? std::optional("something that it polls") : std::nullopt;
+  }
+
   ClockPage& page_;
-  Job& job_;
+  Job job_;
+  const Tell tell_;
   Processes processes_;
   Ranks ranks_;
+  Stages stages_;
   StackSchedule stackSchedule_;
-  Outside outside_{processes_};
+  Holds holds_{page_, processes_, ranks_, tell_};
+  FileClock fileClock_{page_};
   Changes<Job::Counter> progress_{job_.counter("progress")};
   Changes<Job::Counter> activity_{job_.counter("activity")};
   Changes<std::atomic<uint32_t>> exactWaitsEnded_{page_.exactWaitsEnded};
@@ -245,10 +348,13 @@ class Conductor {
   Nanoseconds lastWork_ = now();
   Nanoseconds lastEvent_ = now();
   bool hasEvent_ = false;
+  bool hasLeaptSinceTraining_ = false;
+  Nanoseconds realLastAdvance_ = realNow();  // When the job last made progress, or was all asleep.
   Nanoseconds realLastWork_ = realNow();
   Nanoseconds realLastPolls_ = 0;
   Nanoseconds lastRefresh_ = 0;
   Nanoseconds cpuAtRest_ = 0;
+  Nanoseconds cpuOfRanksAtRest_ = 0;
   Nanoseconds lastCpu_ = 0;
   std::vector<Nanoseconds> nudgedFor_;  // By slot: the deadline of the last wait that was nudged.
 };
@@ -268,12 +374,17 @@ void pgsim_start_clock(ClockPage* page) {
   clock_gettime(CLOCK_MONOTONIC, &time);
   page->offset =
       std::max<Nanoseconds>(time.tv_sec * kSecond + time.tv_nsec - conductor::realNow(), 0);
+  if (page->offset > 0) {
+    page->fileTimes.addLeap(conductor::realNow(CLOCK_REALTIME), page->offset);
+  }
 }
 
 // Returns 1 if the job hung, and 0 once `*stop` is set.
 int pgsim_conduct(ClockPage* page, const char* jobFolder, int root, bool skips,
-                  Nanoseconds deadline, const std::atomic<int32_t>* stop) {
-  Job job(jobFolder);
-  return conductor::Conductor(*page, job, jobFolder, root).run(skips, deadline, *stop);
+                  Nanoseconds deadline, const std::atomic<int32_t>* stop, conductor::Tell tell) {
+  conductor::Conductor conductor(*page, jobFolder, root, tell);
+  const bool hung = conductor.run(skips, deadline, *stop);
+  conductor.tellDoubts();
+  return hung;
 }
 }

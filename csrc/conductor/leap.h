@@ -11,7 +11,7 @@ namespace pgsim::conductor {
 struct Wait {
   Nanoseconds start;
   Nanoseconds deadline;
-  bool isPoll;
+  Pace pace;
 };
 
 struct Idleness {
@@ -33,12 +33,31 @@ inline Nanoseconds allowedLeap(const Idleness& idleness) {
                   idleness.longestLeap);
 }
 
+// Counted waits that end within 1/32 of their length of each other share a leap. Those of ranks
+// that poll alike then stay together.
+inline Nanoseconds endOfCountedWaits(std::span<const Wait> waits) {
+  Nanoseconds latest = INT64_MAX;
+  for (const Wait& wait : waits) {
+    if (wait.pace == Pace::Counted) {
+      latest = std::min(latest,
+                        wait.deadline + std::max<Nanoseconds>(wait.deadline - wait.start, 0) / 32);
+    }
+  }
+  Nanoseconds end = 0;
+  for (const Wait& wait : waits) {
+    if (wait.pace == Pace::Counted && wait.deadline <= latest) {
+      end = std::max(end, wait.deadline);
+    }
+  }
+  return end == 0 ? INT64_MAX : end;
+}
+
 inline Nanoseconds leapTarget(const Idleness& idleness, std::span<const Wait> waits) {
-  Nanoseconds target = idleness.now + allowedLeap(idleness);
+  Nanoseconds target = std::min(idleness.now + allowedLeap(idleness), endOfCountedWaits(waits));
   Nanoseconds firstPoll = INT64_MAX;
   Nanoseconds firstTimer = INT64_MAX;
   for (const Wait& wait : waits) {
-    if (!wait.isPoll) {
+    if (wait.pace == Pace::Timer) {
       firstTimer = std::min(firstTimer, wait.deadline);
     } else if (wait.start < idleness.lastEvent) {
       // A watchdog must see finished work before its timeout passes.

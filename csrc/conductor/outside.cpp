@@ -1,15 +1,11 @@
 #include "conductor/outside.h"
 
-#include <linux/futex.h>
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
 #include <linux/unix_diag.h>
-#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 #include <sys/xattr.h>
 
 #include <algorithm>
@@ -18,30 +14,12 @@
 
 #include "core/descriptor.h"
 
-// AArch64 has only the newer forms.
-#ifndef SYS_poll
-#define SYS_poll -2
-#define SYS_select -3
-#define SYS_epoll_wait -4
-#endif
-#ifndef SYS_epoll_pwait2
-#define SYS_epoll_pwait2 441
-#endif
-
 namespace pgsim::conductor {
 namespace {
 
-constexpr size_t kMaxDescriptors = 1 << 16;
-constexpr unsigned kAnyMode = S_IRUSR | S_IWUSR;
+using Odds = OutsideWait::Odds;
 
-template <class T>
-std::vector<T> readMemory(int process, uint64_t address, size_t count) {
-  std::vector<T> values(address == 0 ? 0 : std::min(count, kMaxDescriptors));
-  const iovec local{values.data(), values.size() * sizeof(T)};
-  const iovec remote{reinterpret_cast<void*>(address), local.iov_len};
-  process_vm_readv(process, &local, 1, &remote, 1, 0);
-  return values;
-}
+constexpr unsigned kAnyMode = S_IRUSR | S_IWUSR;
 
 std::string descriptorPath(int process, int descriptor) {
   return procPath(process) + "/fd/" + std::to_string(descriptor);
@@ -51,57 +29,6 @@ std::string targetOf(const std::string& link) {
   char target[256];
   return {target,
           static_cast<size_t>(std::max<ssize_t>(readlink(link.c_str(), target, sizeof target), 0))};
-}
-
-std::vector<int> membersOfEpoll(int process, int set) {
-  std::vector<int> members;
-  const std::string info = readFile(procPath(process) + "/fdinfo/" + std::to_string(set));
-  for (size_t at = 0; (at = info.find("tfd:", at)) != std::string::npos;) {
-    members.push_back(std::atoi(info.c_str() + (at += 4)));
-  }
-  return members;
-}
-
-std::vector<int> descriptorsAwaitedBy(const SleepingThread& sleeper) {
-  const auto& arguments = sleeper.arguments;
-  std::vector<int> descriptors;
-  switch (sleeper.call) {
-    case SYS_read:
-    case SYS_readv:
-    case SYS_write:
-    case SYS_writev:
-    case SYS_recvfrom:
-    case SYS_recvmsg:
-    case SYS_sendto:
-    case SYS_sendmsg:
-    case SYS_sendfile:
-    case SYS_connect:
-      return {static_cast<int>(arguments[0])};
-    case SYS_poll:
-    case SYS_ppoll:
-      for (const pollfd& entry : readMemory<pollfd>(sleeper.process, arguments[0], arguments[1])) {
-        descriptors.push_back(entry.fd);
-      }
-      return descriptors;
-    case SYS_select:
-    case SYS_pselect6:
-      for (const uint64_t set : {arguments[1], arguments[2]}) {
-        const size_t count = static_cast<uint32_t>(arguments[0]);
-        const auto bits = readMemory<uint8_t>(sleeper.process, set, (count + 7) / 8);
-        for (size_t bit = 0; bit < std::min(count, 8 * bits.size()); ++bit) {
-          if ((bits[bit / 8] >> bit % 8 & 1) != 0) {
-            descriptors.push_back(static_cast<int>(bit));
-          }
-        }
-      }
-      return descriptors;
-    case SYS_epoll_wait:
-    case SYS_epoll_pwait:
-    case SYS_epoll_pwait2:
-      return membersOfEpoll(sleeper.process, static_cast<int>(arguments[0]));
-    default:
-      return {};
-  }
 }
 
 struct TcpSocket {
@@ -130,8 +57,8 @@ std::vector<TcpSocket> tcpSockets() {
   return sockets;
 }
 
-// Zero if it has none, or if the kernel will not say.
-uint64_t peerOfUnixSocket(uint64_t inode) {
+// Zero if it has none, and empty if the kernel will not say.
+std::optional<uint64_t> peerOfUnixSocket(uint64_t inode) {
   const Descriptor kernel(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
   const struct {
     nlmsghdr header;
@@ -146,99 +73,207 @@ uint64_t peerOfUnixSocket(uint64_t inode) {
   } answer{};
   const bool answered = send(kernel.get(), &question, sizeof question, 0) > 0 &&
                         recv(kernel.get(), &answer, sizeof answer, MSG_DONTWAIT) > 0;
-  return answered && answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
-                 answer.attribute.rta_type == UNIX_DIAG_PEER
-             ? answer.peer
-             : 0;
+  if (!answered || answer.header.nlmsg_type != SOCK_DIAG_BY_FAMILY) {
+    return std::nullopt;
+  }
+  return answer.attribute.rta_type == UNIX_DIAG_PEER ? answer.peer : 0;
 }
+
+// The table gives the port in hexadecimal, after a colon.
+std::string portIn(const std::string& address) {
+  return "port " +
+         std::to_string(std::strtol(address.c_str() + address.find(':') + 1, nullptr, 16));
+}
+
+// What follows `label` in the kernel's description of a descriptor.
+std::string factOf(int process, int descriptor, const std::string& label) {
+  const std::string facts = readFile(procPath(process) + "/fdinfo/" + std::to_string(descriptor));
+  const size_t start = facts.find(label);
+  return start == std::string::npos ? "" : facts.substr(start + label.size());
+}
+
+// Asks only until the answer is yes.
+template <class Test>
+bool remembered(std::set<int>& passed, int process, Test test) {
+  return passed.contains(process) || (test() && passed.insert(process).second);
+}
+
+const OutsideWait kUnseenTimer{Odds::Certain,
+                               "a timer that pgsim cannot move, as in a static or Go program"};
 
 std::string socketNamed(uint64_t inode) { return "socket:[" + std::to_string(inode) + "]"; }
 
 }  // namespace
 
-bool hasTimeLimit(const SleepingThread& sleeper) {
-  const auto& arguments = sleeper.arguments;
-  switch (sleeper.call) {
-    case SYS_nanosleep:
-    case SYS_clock_nanosleep:
-    case SYS_restart_syscall:
-      return true;
-    case SYS_futex:
-    case SYS_epoll_pwait2:
-      return arguments[3] != 0;
-    case SYS_ppoll:
-    case SYS_rt_sigtimedwait:
-      return arguments[2] != 0;
-    case SYS_select:
-    case SYS_pselect6:
-      return arguments[4] != 0;
-    case SYS_poll:
-      return static_cast<int>(arguments[2]) >= 0;
-    case SYS_epoll_wait:
-    case SYS_epoll_pwait:
-      return static_cast<int>(arguments[3]) >= 0;
-    default:
-      return false;
+Outside::Answer Outside::awaitedBy(const SleepingThread& sleeper, bool isListed) {
+  if (!isListed && hasTimeLimit(sleeper)) {
+    return kUnseenTimer;
   }
+  switch (const CallKind kind = kindOfCall(sleeper)) {
+    case CallKind::Inside:
+      return std::nullopt;
+    case CallKind::Signal:
+      return ofSignal(sleeper);
+    case CallKind::Lock:
+      return lockIsHeldOutside(sleeper.process)
+                 ? Answer({Odds::Certain, "a file lock that is held outside the job"})
+                 : std::nullopt;
+    case CallKind::Open:
+      return {{Odds::Likely, "the other end of " + pathOpenedBy(sleeper)}};
+    case CallKind::Receive:
+    case CallKind::Send:
+      if (!isListed &&
+          socketHasLimit(sleeper, kind == CallKind::Send ? kHasSendLimit : kHasReceiveLimit)) {
+        return {{Odds::Certain, "a socket's time limit, in a call that pgsim cannot cut short"}};
+      }
+      [[fallthrough]];
+    case CallKind::Descriptors:
+      return ofDescriptors(sleeper.process, descriptorsAwaitedBy(sleeper));
+    case CallKind::Unknown:
+      break;
+  }
+  if (sleeper.call == SleepingThread::kUnreadable) {
+    return {{Odds::Certain, "something that /proc does not let pgsim see; try `pgsim doctor`"}};
+  }
+  return {{Odds::Certain,
+           "system call " + std::to_string(sleeper.call) + ", which pgsim does not know"}};
 }
 
-std::optional<std::string> Outside::awaitedBy(const SleepingThread& sleeper) {
-  if (sleeper.call == SYS_flock || sleeper.call == SYS_fcntl) {
-    return lockIsHeldOutside(sleeper.process) ? std::optional("a file lock") : std::nullopt;
-  }
-  for (const int descriptor : descriptorsAwaitedBy(sleeper)) {
-    const std::string target = targetOf(descriptorPath(sleeper.process, descriptor));
-    auto known = leadsOut_.find(target);
-    if (known == leadsOut_.end()) {
-      known = leadsOut_.emplace(target, leadsOut(sleeper.process, descriptor, target)).first;
-    }
-    if (known->second) {
-      return target;
-    }
-  }
-  return std::nullopt;
+void Outside::forget() {
+  std::erase_if(byTarget_,
+                [&](const auto& known) { return known.second || byTarget_.size() > 1 << 16; });
+  preloaded_.clear();
+  keepingTimers_.clear();
 }
 
-bool Outside::leadsOut(int process, int descriptor, const std::string& target) {
-  const std::string link = descriptorPath(process, descriptor);
+Outside::Answer Outside::ofSignal(const SleepingThread& sleeper) {
+  const bool alarmsAreSeen = remembered(preloaded_, sleeper.process, [&] {
+    return readFile(procPath(sleeper.process) + "/maps").find("libpgsim_preload") !=
+           std::string::npos;
+  });
+  return alarmsAreSeen ? OutsideWait{Odds::Possible, "a signal"} : kUnseenTimer;
+}
+
+// The one that is most likely to lead outside.
+Outside::Answer Outside::ofDescriptors(int process, const std::vector<int>& descriptors) {
+  Answer likeliest;
+  for (const int descriptor : descriptors) {
+    const std::string link = descriptorPath(process, descriptor);
+    const std::string target = targetOf(link);
+    Answer answer;
+    if (target.starts_with("anon_inode:")) {
+      answer = ofAnonymous(process, descriptor, target);
+    } else if (const auto known = byTarget_.find(target); known != byTarget_.end()) {
+      answer = known->second;
+    } else {
+      answer = byTarget_[target] = ofFile(link, target);
+    }
+    if (answer && (!likeliest || answer->odds > likeliest->odds)) {
+      likeliest = answer;
+    }
+  }
+  return likeliest;
+}
+
+Outside::Answer Outside::ofAnonymous(int process, int descriptor, const std::string& target) {
+  if (target.ends_with("[eventfd]") || target.ends_with("[signalfd]")) {
+    return std::nullopt;
+  }
+  if (target.ends_with("[eventpoll]")) {
+    return ofDescriptors(process, membersOfEpoll(process, descriptor));
+  }
+  if (target.ends_with("[timerfd]")) {
+    const bool isKept = remembered(keepingTimers_, process,
+                                   [&] { return threadNamed(process, kAlarmsThread) != 0; });
+    const bool isSeen = isKept || factOf(process, descriptor, "it_value: ").starts_with("(0, 0)");
+    return isSeen ? Answer() : kUnseenTimer;
+  }
+  if (target.ends_with("[pidfd]")) {
+    const int awaited = std::atoi(factOf(process, descriptor, "\nPid:").c_str());
+    return processes_.ids().contains(awaited)
+               ? std::nullopt
+               : Answer({Odds::Certain, "a process outside the job"});
+  }
+  if (target.ends_with("inotify")) {
+    return {{Odds::Likely, "a change to a file that it watches"}};
+  }
+  return {{Odds::Certain, target + ", which pgsim does not know"}};
+}
+
+Outside::Answer Outside::ofFile(const std::string& link, const std::string& target) const {
   struct stat file{};
-  if (target.starts_with("anon_inode:") || stat(link.c_str(), &file) != 0) {
-    return false;
+  // The other side of a terminal that the job made is its own.
+  if (stat(link.c_str(), &file) != 0 || target == "/dev/ptmx") {
+    return std::nullopt;
   }
   if (S_ISFIFO(file.st_mode)) {
-    return !isHeld(target, S_IRUSR) || !isHeld(target, S_IWUSR);
+    const bool hasName = !target.starts_with("pipe:");
+    if (!isHeld(target, S_IRUSR) || !isHeld(target, S_IWUSR)) {
+      return {
+          {Odds::Certain, (hasName ? target : "a pipe") + ", whose other end is outside the job"}};
+    }
+    return hasName ? Answer({Odds::Likely, "the other end of " + target}) : std::nullopt;
   }
   if (!S_ISSOCK(file.st_mode)) {
-    return target != "/dev/ptmx";  // The other side of a terminal that the job made is its own.
+    return {{Odds::Certain, target}};
   }
-  char protocol[32] = {};
-  getxattr(link.c_str(), "system.sockprotoname", protocol, sizeof protocol - 1);
-  if (std::string_view(protocol).starts_with("UNIX")) {
-    const uint64_t peer = peerOfUnixSocket(file.st_ino);
-    return peer != 0 && !isHeld(socketNamed(peer), kAnyMode);
+  if ((page_.socketTraits.get(file.st_ino) & kServesOnlyTheJob) != 0) {
+    return std::nullopt;
   }
-  return !std::string_view(protocol).starts_with("TCP") || socketLeadsOut(file.st_ino);
+  char name[32] = {};
+  getxattr(link.c_str(), "system.sockprotoname", name, sizeof name - 1);
+  const std::string protocol = name;
+  if (protocol.starts_with("UNIX")) {
+    return ofUnixSocket(file.st_ino);
+  }
+  if (protocol.starts_with("TCP")) {
+    return ofTcpSocket(file.st_ino);
+  }
+  return {
+      {protocol.starts_with("UDP") ? Odds::Likely : Odds::Certain, "a " + protocol + " socket"}};
 }
 
-bool Outside::socketLeadsOut(uint64_t inode) const {
+Outside::Answer Outside::ofUnixSocket(uint64_t inode) const {
+  const auto peer = peerOfUnixSocket(inode);
+  if (peer == 0u) {
+    return {{Odds::Likely, "a peer on a Unix socket"}};
+  }
+  if (!peer || isHeld(socketNamed(*peer), kAnyMode)) {
+    return std::nullopt;
+  }
+  return {{Odds::Certain, "a Unix socket that leads out of the job"}};
+}
+
+Outside::Answer Outside::ofTcpSocket(uint64_t inode) const {
   const std::vector<TcpSocket> sockets = tcpSockets();
   const auto own = std::ranges::find(sockets, inode, &TcpSocket::inode);
-  if (own == sockets.end() || own->listens) {
-    return false;
+  if (own == sockets.end()) {
+    return std::nullopt;
+  }
+  if (own->listens) {
+    return {{Odds::Likely, "a client on " + portIn(own->local)}};
   }
   const auto peer = std::ranges::find_if(sockets, [&](const TcpSocket& other) {
     return other.local == own->remote && other.remote == own->local;
   });
-  if (peer == sockets.end()) {
-    return true;
-  }
-  // A connection that has not been accepted belongs to its listener.
-  const std::string port = peer->local.substr(peer->local.find(':'));
-  return std::ranges::none_of(sockets, [&](const TcpSocket& other) {
-    const bool owns = peer->inode != 0 ? other.inode == peer->inode
-                                       : other.listens && other.local.ends_with(port);
+  const auto isPeerInJob = [&](const TcpSocket& other) {
+    // A connection that has not been accepted belongs to its listener.
+    const bool owns = peer->inode != 0
+                          ? other.inode == peer->inode
+                          : other.listens && portIn(other.local) == portIn(peer->local);
     return owns && isHeld(socketNamed(other.inode), kAnyMode);
-  });
+  };
+  if (peer != sockets.end() && std::ranges::any_of(sockets, isPeerInJob)) {
+    return std::nullopt;
+  }
+  return {{Odds::Certain, "a connection to " + portIn(own->remote) + ", outside the job"}};
+}
+
+bool Outside::socketHasLimit(const SleepingThread& sleeper, SocketTrait limit) const {
+  const std::string link = descriptorPath(sleeper.process, static_cast<int>(sleeper.arguments[0]));
+  struct stat file{};
+  return stat(link.c_str(), &file) == 0 && S_ISSOCK(file.st_mode) &&
+         (page_.socketTraits.get(file.st_ino) & limit) != 0;
 }
 
 bool Outside::isHeld(const std::string& target, unsigned modes) const {

@@ -1,34 +1,48 @@
 // Tells whether a sleeping thread waits for something that the job's clock does not govern.
 #pragma once
 
-#include "conductor/processes.h"
+#include "conductor/calls.h"
 
 namespace pgsim::conductor {
 
-// Whether its system call ends by itself, on the kernel's clock.
-bool hasTimeLimit(const SleepingThread& sleeper);
+struct OutsideWait {
+  // Whether what ends the wait is beyond the job's clock. Anyone may connect to a listener, for
+  // instance, so that is only likely.
+  enum class Odds { Possible, Likely, Certain };
+
+  Odds odds;
+  std::string what;  // It follows "waits for".
+};
 
 class Outside {
  public:
-  explicit Outside(const Processes& processes) : processes_(processes) {}
+  Outside(const ClockPage& page, const Processes& processes) : page_(page), processes_(processes) {}
 
-  // Names the terminal, socket, pipe or lock that it waits for, if that leads out of the job.
-  std::optional<std::string> awaitedBy(const SleepingThread& sleeper);
+  // `isListed` says whether the preloaded library has listed a deadline for the thread.
+  std::optional<OutsideWait> awaitedBy(const SleepingThread& sleeper, bool isListed);
   // Call when the job has done something, as a process of it may since have taken the other end.
-  void forget() {
-    std::erase_if(leadsOut_,
-                  [&](const auto& known) { return known.second || leadsOut_.size() > 1 << 16; });
-  }
+  void forget();
 
  private:
-  bool leadsOut(int process, int descriptor, const std::string& target);
-  bool socketLeadsOut(uint64_t inode) const;
+  using Answer = std::optional<OutsideWait>;
+
+  Answer ofSignal(const SleepingThread& sleeper);
+  Answer ofDescriptors(int process, const std::vector<int>& descriptors);
+  Answer ofAnonymous(int process, int descriptor, const std::string& target);
+  Answer ofFile(const std::string& link, const std::string& target) const;
+  Answer ofUnixSocket(uint64_t inode) const;
+  Answer ofTcpSocket(uint64_t inode) const;
+  bool socketHasLimit(const SleepingThread& sleeper, SocketTrait limit) const;
   // Whether a process of the job has `target` open with one of the permission bits in `modes`.
   bool isHeld(const std::string& target, unsigned modes) const;
   bool lockIsHeldOutside(int waiter) const;
 
+  const ClockPage& page_;
   const Processes& processes_;
-  std::map<std::string, bool> leadsOut_;
+  std::map<std::string, Answer> byTarget_;
+  // Processes that are known to have the preloaded library, and its thread for timers.
+  std::set<int> preloaded_;
+  std::set<int> keepingTimers_;
 };
 
 }  // namespace pgsim::conductor

@@ -24,6 +24,23 @@ bool readsStacks(const std::string& stat) {
   return stat.find(std::string("(") + kStacksThread + ") ") != std::string::npos;
 }
 
+std::string threadPath(int process, int thread) {
+  return procPath(process) + "/task/" + std::to_string(thread);
+}
+
+// `call` is the text of the thread's file `syscall`.
+SleepingThread parseSleeper(int process, int thread, const std::string& call) {
+  if (call.empty()) {
+    return {process, thread, SleepingThread::kUnreadable, {}};
+  }
+  char* next = nullptr;
+  SleepingThread sleeper{process, thread, std::strtol(call.c_str(), &next, 10), {}};
+  for (uint64_t& argument : sleeper.arguments) {
+    argument = std::strtoull(next, &next, 16);
+  }
+  return sleeper;
+}
+
 }  // namespace
 
 std::string readFile(const std::string& path) {
@@ -45,6 +62,15 @@ std::string threadName(int thread) {
   return name.substr(0, name.find('\n'));
 }
 
+int threadNamed(int process, const std::string& name) {
+  for (const int thread : numberedEntries(procPath(process) + "/task")) {
+    if (threadName(thread) == name) {
+      return thread;
+    }
+  }
+  return 0;
+}
+
 std::vector<int> numberedEntries(const std::string& folder) {
   std::vector<int> numbers;
   if (DIR* listing = opendir(folder.c_str())) {
@@ -64,6 +90,7 @@ bool Processes::refresh() {
   const auto isGone = [&](int id) { return !std::ranges::binary_search(all, id); };
   bool changed = std::erase_if(ids_, isGone) != 0;
   std::erase_if(strangers_, isGone);
+  std::erase_if(cpuTimes_, [&](const auto& entry) { return isGone(entry.first); });
 
   std::map<int, int> parentOfNew;
   for (const int id : all) {
@@ -90,16 +117,32 @@ bool Processes::refresh() {
   return changed;
 }
 
-Nanoseconds Processes::cpuTime() const {
+Nanoseconds Processes::cpuTime() {
   Nanoseconds total = 0;
   for (const int id : ids_) {
     clockid_t clock = 0;
     timespec time{};
     if (clock_getcpuclockid(id, &clock) == 0 && clock_gettime(clock, &time) == 0) {
-      total += time.tv_sec * kSecond + time.tv_nsec;
+      total += cpuTimes_[id] = time.tv_sec * kSecond + time.tv_nsec;
     }
   }
   return total;
+}
+
+Nanoseconds Processes::lastCpuTimeOf(int process) const {
+  const auto found = cpuTimes_.find(process);
+  return found == cpuTimes_.end() ? 0 : found->second;
+}
+
+std::optional<std::pair<int, int>> Processes::findRunningThread() const {
+  for (const int process : ids_) {
+    for (const int thread : numberedEntries(procPath(process) + "/task")) {
+      if (*afterName(readFile(threadPath(process, thread) + "/stat")) == 'R') {
+        return {{process, thread}};
+      }
+    }
+  }
+  return std::nullopt;
 }
 
 // A thread that was seen asleep can be woken only by one that runs, and that would show in the CPU
@@ -116,10 +159,17 @@ std::optional<std::vector<SleepingThread>> Processes::allAsleep() {
   return rootSleeps && cpuTime() == before ? std::optional(std::move(sleepers)) : std::nullopt;
 }
 
+std::optional<SleepingThread> Processes::sleeperOf(int process, int thread) {
+  const std::string call = readFile(threadPath(process, thread) + "/syscall");
+  if (call.starts_with("running")) {
+    return std::nullopt;
+  }
+  return parseSleeper(process, thread, call);
+}
+
 bool Processes::addSleepers(int process, std::vector<SleepingThread>& sleepers) const {
-  const std::string tasks = procPath(process) + "/task/";
-  for (const int thread : numberedEntries(tasks)) {
-    const std::string folder = tasks + std::to_string(thread);
+  for (const int thread : numberedEntries(procPath(process) + "/task")) {
+    const std::string folder = threadPath(process, thread);
     const std::string call = readFile(folder + "/syscall");
     // Most threads wait on a futex. That is always a sleep, unless the whole process is stopped.
     static const std::string inFutex = std::to_string(SYS_futex) + ' ';
@@ -133,15 +183,10 @@ bool Processes::addSleepers(int process, std::vector<SleepingThread>& sleepers) 
     if (state == 'Z') {
       continue;
     }
-    if (state != 'S' || call.empty() || call.starts_with("running")) {
+    if (state != 'S' || call.starts_with("running")) {
       return false;
     }
-    char* next = nullptr;
-    SleepingThread sleeper{process, thread, std::strtol(call.c_str(), &next, 10), {}};
-    for (uint64_t& argument : sleeper.arguments) {
-      argument = std::strtoull(next, &next, 16);
-    }
-    sleepers.push_back(sleeper);
+    sleepers.push_back(parseSleeper(process, thread, call));
   }
   return true;
 }

@@ -16,10 +16,13 @@ namespace pgsim::conductor {
 std::string readFile(const std::string& path);
 std::string readRest(int file);
 std::string threadName(int thread);
+int threadNamed(int process, const std::string& name);  // Zero if it has none.
 std::vector<int> numberedEntries(const std::string& folder);
 inline std::string procPath(int process) { return "/proc/" + std::to_string(process); }
 
 struct SleepingThread {
+  static constexpr long kUnreadable = -100;
+
   int process;
   int thread;
   long call;  // The system call that it is in.
@@ -34,10 +37,16 @@ class Processes {
   // Returns whether any has started or ended.
   bool refresh();
   const std::set<int>& ids() const { return ids_; }
-  Nanoseconds cpuTime() const;
+  Nanoseconds cpuTime();
+  // As of the last call of cpuTime.
+  Nanoseconds lastCpuTimeOf(int process) const;
 
   // Empty unless all slept at one instant. Those that a signal has stopped are left out.
   std::optional<std::vector<SleepingThread>> allAsleep();
+  // Empty if it is not asleep.
+  static std::optional<SleepingThread> sleeperOf(int process, int thread);
+  // The process and the thread.
+  std::optional<std::pair<int, int>> findRunningThread() const;
 
  private:
   bool addSleepers(int process, std::vector<SleepingThread>& sleepers) const;
@@ -45,6 +54,7 @@ class Processes {
   const int root_;
   std::set<int> ids_;
   std::set<int> strangers_;
+  std::map<int, Nanoseconds> cpuTimes_;
 };
 
 }  // namespace pgsim::conductor

@@ -15,15 +15,6 @@ std::string_view valueOf(std::string_view line, const std::string& key) {
   return start == line.npos ? "" : line.substr(start + 1 + line.substr(start).starts_with(": "));
 }
 
-int stacksThreadOf(int process) {
-  for (const int thread : numberedEntries(procPath(process) + "/task")) {
-    if (threadName(thread) == kStacksThread) {
-      return thread;
-    }
-  }
-  return 0;
-}
-
 }  // namespace
 
 Ranks::Ranks(const std::string& jobFolder)
@@ -62,7 +53,7 @@ bool Ranks::dropEnded(const Processes& processes) {
 void Ranks::askForStacks() {
   for (auto& [process, rank] : byProcess_) {
     if (rank.stacksThread == 0) {
-      rank.stacksThread = stacksThreadOf(process);
+      rank.stacksThread = threadNamed(process, kStacksThread);
     }
     if (rank.stacksThread != 0 &&
         syscall(SYS_tgkill, process, rank.stacksThread, nudgeSignal()) != 0) {

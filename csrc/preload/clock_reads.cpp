@@ -1,6 +1,9 @@
 // Asking the time, and keeping the nudge's signal out of a program's reach.
 #include <pthread.h>
+#include <sys/sysinfo.h>
 #include <sys/time.h>
+#include <sys/times.h>
+#include <unistd.h>
 
 #include "preload/timed_wait.h"
 
@@ -38,6 +41,22 @@ time_t time(time_t* copy) noexcept {
   timespec now{};
   clock_gettime(CLOCK_REALTIME, &now);
   return copy == nullptr ? now.tv_sec : *copy = now.tv_sec;
+}
+
+int timespec_get(timespec* time, int base) noexcept {
+  return base == TIME_UTC && clock_gettime(CLOCK_REALTIME, time) == 0 ? base : 0;
+}
+
+clock_t times(tms* usage) noexcept {
+  return PGSIM_NEXT(times)(usage) + clockOffset() / (kSecond / sysconf(_SC_CLK_TCK));
+}
+
+int sysinfo(struct sysinfo* facts) noexcept {
+  const int result = PGSIM_NEXT(sysinfo)(facts);
+  if (result == 0) {
+    facts->uptime += clockOffset() / kSecond;
+  }
+  return result;
 }
 
 // Programs reset or block every signal at once, and have no use for this one in particular.

@@ -9,27 +9,27 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "preload/callers.h"
+#include "preload/retries.h"
+
 namespace pgsim::preload {
 namespace {
 
-constexpr Nanoseconds kFarFuture = 4'000'000'000 * kSecond;
 constexpr Nanoseconds kLongestPoll = kSecond + 10 * kMillisecond;
 constexpr uint32_t kWaitsBeforePolling = 3;
-constexpr Nanoseconds kLongestScriptPoll = 95 * kMillisecond;
-constexpr uint32_t kScriptSleepsBeforePolling = 1000;
 
 constexpr Nanoseconds kLongestHold = 500 * kMillisecond;
 // torch_npu has a thread that sleeps for a microsecond at a time, for ever.
 constexpr Nanoseconds kLongestSpin = 1000;
+constexpr uint32_t kSpinsBeforeBackOff = 1000;
 constexpr Nanoseconds kSpinBackOff = 10 * kMillisecond;
 
 struct ThreadState {
   WaitSlot* slot;
   TimedWait* wait;
   uint32_t shortWaits;
-  uint32_t shortSleeps;
+  uint32_t spins;
   bool lastRanOut;
-  bool onlyPolls;
   volatile sig_atomic_t nudged;
 };
 __attribute__((tls_model("initial-exec"))) thread_local ThreadState thisThread;
@@ -67,12 +67,6 @@ __attribute__((constructor)) void attach() {
   errno = savedErrno;
 }
 
-Nanoseconds realTime(clockid_t clock) {
-  timespec time{};
-  PGSIM_NEXT(clock_gettime)(clock, &time);
-  return nanosecondsOf(time);
-}
-
 // Null if all are taken. The conductor then sees a wait that it cannot end, and does not leap.
 WaitSlot* claimSlot() {
   ClockPage& shared = *page;
@@ -92,19 +86,31 @@ WaitSlot* claimSlot() {
   return nullptr;
 }
 
-bool isPoll(Nanoseconds duration, TimedWait::Kind kind) {
-  ThreadState& state = thisThread;
-  if (kind == TimedWait::Kind::ScriptSleep && !state.onlyPolls) {
-    state.shortSleeps = duration <= kLongestScriptPoll
-                            ? std::min(state.shortSleeps, kScriptSleepsBeforePolling) + 1
-                            : 0;
-    return state.shortSleeps > kScriptSleepsBeforePolling;
-  }
+// Python's only timed wait on a condition is the one for the GIL.
+bool isRoutine(Origin origin) {
+  const Author author = authorOf(origin.caller);
+  return author == Author::Framework ||
+         (author == Author::Interpreter && origin.kind == Origin::Kind::Condition);
+}
+
+Pace paceOf(Nanoseconds duration, bool mayBeCounted) {
   if (duration > kLongestPoll) {
+    return Pace::Timer;
+  }
+  thisThread.shortWaits = std::min(thisThread.shortWaits + 1, kWaitsBeforePolling);
+  if (thisThread.shortWaits < kWaitsBeforePolling) {
+    return Pace::Timer;
+  }
+  return mayBeCounted ? Pace::Counted : Pace::Poll;
+}
+
+bool spins(Nanoseconds duration, Origin origin) {
+  if (origin.kind != Origin::Kind::EmptySelect || !isRoutine(origin)) {
     return false;
   }
-  state.shortWaits = std::min(state.shortWaits + 1, kWaitsBeforePolling);
-  return state.shortWaits == kWaitsBeforePolling;
+  uint32_t& count = thisThread.spins;
+  count = duration <= kLongestSpin ? std::min(count, kSpinsBeforeBackOff) + 1 : 0;
+  return count > kSpinsBeforeBackOff;
 }
 
 }  // namespace
@@ -119,6 +125,14 @@ bool clockIsShared() {
     attach();
   }
   return page != nullptr;
+}
+
+ClockPage& clockPage() { return *page; }
+
+Nanoseconds realTime(clockid_t clock) {
+  timespec time{};
+  PGSIM_NEXT(clock_gettime)(clock, &time);
+  return nanosecondsOf(time);
 }
 
 Nanoseconds clockOffset() { return clockIsShared() ? page.load()->offset.load() : 0; }
@@ -138,39 +152,47 @@ timespec timespecOf(Nanoseconds time) {
   return {time / kSecond, time % kSecond};
 }
 
-TimedWait::TimedWait(Nanoseconds duration, Kind kind) {
+TimedWait::TimedWait(Nanoseconds duration, Origin origin) {
   const Nanoseconds now = simulatedNow();
-  const bool spins =
-      duration <= kLongestSpin && thisThread.shortSleeps > kScriptSleepsBeforePolling;
-  deadline_ = now + (spins ? kSpinBackOff : duration);
-  list(now, kind);
+  deadline_ = now + (spins(duration, origin) ? kSpinBackOff : duration);
+  list(now, origin);
 }
 
-TimedWait::TimedWait(clockid_t clock, const timespec& time, Kind kind)
+TimedWait::TimedWait(clockid_t clock, const timespec& time, Origin origin)
     : given_(nanosecondsOf(time)) {
   const Nanoseconds onItsClock = realTime(clock);
   const Nanoseconds real = realTime(CLOCK_MONOTONIC);
   deadline_ = std::max<Nanoseconds>(given_ - onItsClock + real, 1);
-  list(real + clockOffset(), kind);
+  list(real + clockOffset(), origin);
 }
 
-void TimedWait::list(Nanoseconds now, Kind kind) {
+void TimedWait::list(Nanoseconds now, Origin origin) {
   ThreadState& state = thisThread;
   const Nanoseconds offset = clockOffset();
   if (state.slot == nullptr) {
     state.slot = claimSlot();
   }
-  const bool polls = isPoll(deadline_ - now, kind);
-  const bool isHeld = polls && state.slot != nullptr && page.load()->holdsPolls;
+  isRoutine_ = isRoutine(origin);
+  const Retries retries = isRoutine_ ? Retries{} : retriesSoFar();
+  const Pace pace = paceOf(deadline_ - now, !isRoutine_ && retries.count < kMostCountedWaits);
+  // The kernel keeps a socket's limit by itself, so that wait cannot be held.
+  const bool isHeld = pace == Pace::Poll && origin.kind != Origin::Kind::SocketLimit &&
+                      state.slot != nullptr && page.load()->holdsPolls;
   heldFor_ = isHeld ? kLongestHold : 0;
   realDeadline_ = timespecOf(given_ - offset + heldFor_);
   outer_ = state.wait;
   state.wait = this;
   if (WaitSlot* slot = state.slot) {
+    const bool isSleep =
+        origin.kind == Origin::Kind::Sleep || origin.kind == Origin::Kind::EmptySelect;
     slot->start.store(now, std::memory_order_relaxed);
     slot->offset.store(isHeld ? -1 : offset, std::memory_order_relaxed);
-    slot->isPoll.store(polls, std::memory_order_relaxed);
-    slot->repeats.store(state.lastRanOut && kind == Kind::Wait, std::memory_order_relaxed);
+    slot->pace.store(pace, std::memory_order_relaxed);
+    slot->repeats.store(state.lastRanOut && !isSleep, std::memory_order_relaxed);
+    slot->retries.store(retries.count, std::memory_order_relaxed);
+    slot->sought.store(retries.sought, std::memory_order_relaxed);
+    slot->isOnDescriptors.store(origin.kind == Origin::Kind::Descriptors,
+                                std::memory_order_relaxed);
     slot->deadline.store(deadline_, std::memory_order_release);
   }
 }
@@ -178,11 +200,15 @@ void TimedWait::list(Nanoseconds now, Kind kind) {
 TimedWait::~TimedWait() {
   ThreadState& state = thisThread;
   state.wait = outer_;
+  const bool ranOut = left() == 0;
+  if (ranOut && !isRoutine_) {
+    noteWaitRanOut();
+  }
   if (WaitSlot* slot = state.slot) {
-    if (!slot->isPoll.load(std::memory_order_relaxed)) {
+    if (slot->pace.load(std::memory_order_relaxed) == Pace::Timer) {
       ++page.load()->exactWaitsEnded;
     }
-    state.lastRanOut = deadline_ - slot->start > kLongestPoll && left() == 0;
+    state.lastRanOut = deadline_ - slot->start > kLongestPoll && ranOut;
     slot->deadline.store(outer_ == nullptr ? 0 : outer_->deadline_, std::memory_order_release);
   }
 }
@@ -210,5 +236,3 @@ const sigset_t* withoutNudge(const sigset_t* set, sigset_t& room) {
 }
 
 }  // namespace pgsim::preload
-
-void pgsim_thread_only_polls() { pgsim::preload::thisThread.onlyPolls = true; }

@@ -28,41 +28,52 @@ void* findNext(const char* name, const char* version = nullptr);
 
 // False outside a job, and in one whose clock is real.
 bool clockIsShared();
+ClockPage& clockPage();  // Only if it is shared.
 Nanoseconds clockOffset();
+Nanoseconds realTime(clockid_t clock);
 Nanoseconds simulatedNow();
 bool isSimulated(clockid_t clock);
 
-// Saturates at a time that is centuries away.
+constexpr Nanoseconds kFarFuture = 4'000'000'000 * kSecond;
+// Saturates at kFarFuture.
 Nanoseconds nanosecondsOf(const timespec& time);
 timespec timespecOf(Nanoseconds time);
 inline bool isValid(const timespec* time) {
   return time != nullptr && time->tv_sec >= 0 && time->tv_nsec >= 0 && time->tv_nsec < kSecond;
 }
 
+// Where a wait comes from. Only an interposed function itself can name its caller.
+struct Origin {
+  enum class Kind { Other, Condition, Descriptors, Sleep, EmptySelect, SocketLimit };
+
+  const void* caller;
+  Kind kind = Kind::Other;
+};
+#define PGSIM_ORIGIN(...) \
+  ::pgsim::preload::Origin { __builtin_return_address(0) __VA_OPT__(, Origin::Kind::__VA_ARGS__) }
+
 class TimedWait {
  public:
-  // A script's sleeps may be counted, so they are held to their length for longer.
-  enum class Kind { Wait, ScriptSleep };
-
   // `time` is relative, or else absolute on `clock`.
-  explicit TimedWait(Nanoseconds duration, Kind kind = Kind::Wait);
-  TimedWait(clockid_t clock, const timespec& time, Kind kind = Kind::Wait);
+  TimedWait(Nanoseconds duration, Origin origin);
+  TimedWait(clockid_t clock, const timespec& time, Origin origin);
   ~TimedWait();
   TimedWait(const TimedWait&) = delete;
 
   // For the real call. The nudge rewrites it, so libc's own retries see that it has passed.
   const timespec* realDeadline() const { return &realDeadline_; }
   Nanoseconds realTimeLeft() const { return left() + heldFor_; }
+  Nanoseconds left() const;
   void onNudge();
 
  private:
-  void list(Nanoseconds now, Kind kind);
-  Nanoseconds left() const;
+  void list(Nanoseconds now, Origin origin);
 
   Nanoseconds deadline_;
   Nanoseconds given_ = 0;
   volatile Nanoseconds heldFor_ = 0;
   timespec realDeadline_{};
+  bool isRoutine_;    // The framework's, or one for the GIL.
   TimedWait* outer_;  // A signal's handler may wait too.
 };
 
@@ -83,11 +94,11 @@ auto despiteNudges(Call call) {
 
 // `call` takes the time that is left, or null for no limit.
 template <class Call>
-auto waitAtMost(const timespec* limit, Call call, TimedWait::Kind kind = TimedWait::Kind::Wait) {
+auto waitAtMost(const timespec* limit, Origin origin, Call call) {
   if (!clockIsShared() || !isValid(limit) || nanosecondsOf(*limit) == 0) {
     return despiteNudges([&] { return call(limit); });
   }
-  TimedWait wait(nanosecondsOf(*limit), kind);
+  TimedWait wait(nanosecondsOf(*limit), origin);
   return despiteNudges([&] {
     const timespec left = timespecOf(wait.realTimeLeft());
     return call(&left);
@@ -96,12 +107,11 @@ auto waitAtMost(const timespec* limit, Call call, TimedWait::Kind kind = TimedWa
 
 // `call` takes the real deadline.
 template <class Call>
-auto waitUntil(clockid_t clock, const timespec* deadline, Call call,
-               TimedWait::Kind kind = TimedWait::Kind::Wait) {
+auto waitUntil(clockid_t clock, const timespec* deadline, Origin origin, Call call) {
   if (!clockIsShared() || !isValid(deadline) || !isSimulated(clock)) {
     return call(deadline);
   }
-  TimedWait wait(clock, *deadline, kind);
+  TimedWait wait(clock, *deadline, origin);
   return despiteNudges([&] { return call(wait.realDeadline()); });
 }
 
@@ -110,6 +120,3 @@ const sigset_t* withoutNudge(const sigset_t* set, sigset_t& room);
 
 }  // namespace pgsim::preload
 #pragma GCC visibility pop
-
-// Says that this thread's short sleeps only poll, as a launcher's do.
-extern "C" void pgsim_thread_only_polls();

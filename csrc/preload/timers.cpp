@@ -56,9 +56,9 @@ struct Timer {
 struct Timers {
   pthread_mutex_t mutex;  // Guards the rest, and is taken with signals blocked.
   Timer list[512];
-  bool hasKeeper;
+  pid_t keepersProcess;  // Zero until there is one.
   std::atomic<uint32_t> changes;
-} timers{PTHREAD_MUTEX_INITIALIZER, {}, false, {0}};
+} timers{PTHREAD_MUTEX_INITIALIZER, {}, 0, {0}};
 
 class Locked {
  public:
@@ -105,7 +105,7 @@ Nanoseconds catchUp() {
 }
 
 void* keepTimers(void*) {
-  pthread_setname_np(pthread_self(), "pgsim_alarms");
+  pthread_setname_np(pthread_self(), kAlarmsThread);
   while (true) {
     const uint32_t seen = timers.changes;
     const Nanoseconds left = (Locked(), catchUp());
@@ -131,7 +131,7 @@ void list(Timer::Kind kind, intptr_t id) {
 void forgetTimers() {
   timers.mutex = PTHREAD_MUTEX_INITIALIZER;
   std::fill(std::begin(timers.list), std::end(timers.list), Timer{});
-  timers.hasKeeper = false;
+  timers.keepersProcess = 0;
 }
 
 __attribute__((constructor)) void forgetTimersInChildren() {
@@ -152,8 +152,9 @@ int arm(Timer::Kind kind, intptr_t id, bool starts, Set set) {
   const int result = set(clockOffset());
   if (result == 0 && starts) {
     list(kind, id);
-    if (pthread_t keeper; !timers.hasKeeper) {
-      timers.hasKeeper = pthread_create(&keeper, nullptr, keepTimers, nullptr) == 0;
+    if (pthread_t keeper;
+        timers.keepersProcess == 0 && pthread_create(&keeper, nullptr, keepTimers, nullptr) == 0) {
+      timers.keepersProcess = getpid();
     }
   }
   if (result == 0) {
@@ -175,11 +176,29 @@ itimerspec inRealTime(itimerspec setting, bool isAbsolute, Nanoseconds offset) {
   return setting;
 }
 
+// The child of a vfork shares the list, but has none of the timers.
 void catchUpForReading() {
-  if (clockIsShared()) {
+  if (timers.keepersProcess == getpid()) {
     const Locked locked;
     catchUp();
   }
+}
+
+// An alarm outlives exec.
+__attribute__((constructor)) void keepInheritedAlarm() {
+  itimerval value{};
+  if (PGSIM_NEXT(getitimer)(ITIMER_REAL, &value) == 0 && timerisset(&value.it_value)) {
+    arm(Timer::Kind::Alarm, 0, true, [](Nanoseconds) { return 0; });
+  }
+}
+
+// The child of a vfork must not take the loader's lock, as dlsym does.
+auto nextExecve() { return PGSIM_NEXT(execve); }
+auto nextExecvpe() { return PGSIM_NEXT(execvpe); }
+
+__attribute__((constructor)) void findExecEarly() {
+  nextExecve();
+  nextExecvpe();
 }
 
 }  // namespace
@@ -204,6 +223,24 @@ unsigned alarm(unsigned seconds) noexcept {
   setitimer(ITIMER_REAL, &value, &previous);
   const timeval left = previous.it_value;
   return left.tv_sec + (left.tv_usec >= 500'000 || (left.tv_sec == 0 && left.tv_usec != 0));
+}
+
+int execve(const char* path, char* const arguments[], char* const environment[]) noexcept {
+  catchUpForReading();
+  return nextExecve()(path, arguments, environment);
+}
+
+int execvpe(const char* name, char* const arguments[], char* const environment[]) noexcept {
+  catchUpForReading();
+  return nextExecvpe()(name, arguments, environment);
+}
+
+int execv(const char* path, char* const arguments[]) noexcept {
+  return execve(path, arguments, environ);
+}
+
+int execvp(const char* name, char* const arguments[]) noexcept {
+  return execvpe(name, arguments, environ);
 }
 
 int timer_create(clockid_t clock, sigevent* event, timer_t* timer) noexcept {

@@ -1,6 +1,9 @@
 """The job's clock, and the thread that leaps it. csrc/conductor does the work."""
 
+import contextlib
 import ctypes
+import enum
+import json
 import mmap
 import os
 import threading
@@ -8,6 +11,18 @@ from collections.abc import Callable
 
 from pgsim.job.folder import RunFolder
 from pgsim.native.libraries import Libraries
+
+
+class _News(enum.IntEnum):
+    """As in csrc/conductor/holds.h."""
+
+    PASSING = 0
+    NOTE = 1
+    DOUBT = 2
+    REMARK = 3
+
+
+_Tell = ctypes.CFUNCTYPE(None, ctypes.c_int32, ctypes.c_char_p)
 
 
 class JobClock:
@@ -20,6 +35,7 @@ class JobClock:
         self._skips = skips
         self._stop = ctypes.c_int32(0)
         self._thread: threading.Thread | None = None
+        self._doubt: str | None = None
         self._file = os.memfd_create("pgsim-clock")
         os.ftruncate(self._file, self._library.pgsim_clock_page_size())
         self._offset = ctypes.c_int64.from_buffer(mmap.mmap(self._file, 0))
@@ -49,6 +65,16 @@ class JobClock:
     ) -> None:
         """Follows the descendants of `root`. `on_hang` is called on the clock's thread."""
 
+        def tell(kind: int, message: bytes) -> None:
+            text = message.decode(errors="backslashreplace")
+            if kind == _News.DOUBT:
+                self._doubt = text
+            if kind in (_News.NOTE, _News.REMARK):
+                _log_note(folder, text)
+            if kind in (_News.NOTE, _News.PASSING):
+                # A reader that has stopped must not stop the clock.
+                threading.Thread(target=self._say, args=[text], daemon=True).start()
+
         def run() -> None:
             if self._library.pgsim_conduct(
                 ctypes.byref(self._offset),
@@ -57,8 +83,20 @@ class JobClock:
                 ctypes.c_bool(self._skips),
                 ctypes.c_int64(int(deadline * 1e9)),
                 ctypes.byref(self._stop),
+                _Tell(tell),
             ):
                 on_hang()
 
         self._thread = threading.Thread(target=run, name="pgsim clock", daemon=True)
         self._thread.start()
+
+    def explain_failure(self, folder: RunFolder) -> None:
+        """Notes a wait that skipping may have cut short. Call after the `with` block."""
+        if self._doubt:
+            _log_note(folder, self._doubt)
+
+
+def _log_note(folder: RunFolder, text: str) -> None:
+    event = {"event": "note", "pid": os.getpid(), "text": text}
+    with contextlib.suppress(OSError), open(folder.job / "events.jsonl", "ab", 0) as events:
+        events.write(json.dumps(event).encode() + b"\n")

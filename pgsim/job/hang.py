@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import psutil
@@ -12,6 +13,7 @@ from pgsim.job.state import JobState, read_state
 from pgsim.rank.clock import STACKS_SIGNAL
 
 _SECONDS_FOR_A_STACK = 2
+_LOOKS = 10
 # The routine waits of torch's watchdogs and monitors.
 _HOUSEKEEPING_THREADS = ("pt_nccl_", "hccl_watchdog")
 
@@ -26,12 +28,23 @@ class StuckRank:
     """If so, its group's timeout is running too."""
     stack: str
     """Of every Python thread. Empty if the process could not give it, as when it is stopped."""
+    computing: bool = False
+    """Whether a thread of it, or of a process under it, was running."""
+    stopped: bool = False
+    awaited: str | None = None
+    """What its main thread waits for, if that is more than a lock or a timer of known length."""
 
 
 def describe_wait(rank: StuckRank) -> str:
     """As in "stuck with no timer"."""
+    if rank.stopped:
+        return "stopped by a signal"
+    if rank.computing:
+        return "still computing, or spinning"
     if rank.collective_in_flight:
         return "stuck until a timer fires: the timeout of a collective in flight"
+    if rank.awaited:
+        return f"waiting for {rank.awaited}"
     if rank.timer_seconds is not None:
         return f"stuck until a timer fires, in {rank.timer_seconds:.0f} s"
     return "stuck with no timer"
@@ -40,6 +53,12 @@ def describe_wait(rank: StuckRank) -> str:
 def find_stuck_ranks(folder: RunFolder, root: int) -> list[StuckRank]:
     state = read_state(folder)
     alive = {process.pid: process for process in psutil.Process(root).children(recursive=True)}
+    ranks = [
+        result
+        for result in sorted(rank_results(state), key=lambda result: result.rank)
+        if result.pid in alive and result.exit_code is None and result.signal is None
+    ]
+    computing = _computing([alive[result.pid] for result in ranks])
     return [
         StuckRank(
             result.rank,
@@ -47,10 +66,38 @@ def find_stuck_ranks(folder: RunFolder, root: int) -> list[StuckRank]:
             _next_timer(state, result.pid),
             state.counters[f"in_flight/{result.pid}"] > 0,
             _ask_for_stack(folder, alive[result.pid]),
+            computing=result.pid in computing,
+            stopped=_status(alive[result.pid]) == psutil.STATUS_STOPPED,
+            awaited=next(iter(state.distinct("awaited", "what", process=result.pid)), None),
         )
-        for result in sorted(rank_results(state), key=lambda result: result.rank)
-        if result.pid in alive and result.exit_code is None and result.signal is None
+        for result in ranks
     ]
+
+
+def _computing(ranks: list[psutil.Process]) -> set[int]:
+    """A thread that computes is ready to run at nearly every look, however loaded the machine."""
+    threads = [(rank.pid, thread) for rank in ranks for thread in _threads_under(rank)]
+    misses = dict.fromkeys(threads, 0)
+    for _ in range(_LOOKS):
+        for (pid, thread), count in list(misses.items()):
+            if _status(thread) not in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
+                misses[pid, thread] = count + 1
+        misses = {key: count for key, count in misses.items() if count <= _LOOKS // 3}
+        time.sleep(0.01)
+    return {pid for pid, _ in misses}
+
+
+def _threads_under(rank: psutil.Process) -> Iterator[psutil.Process]:
+    with contextlib.suppress(psutil.Error):
+        for process in (rank, *rank.children(recursive=True)):
+            yield from (psutil.Process(thread.id) for thread in process.threads())
+
+
+def _status(process: psutil.Process) -> str | None:
+    try:
+        return str(process.status())
+    except psutil.Error:
+        return None
 
 
 def _next_timer(state: JobState, pid: int) -> float | None:

@@ -13,6 +13,8 @@ from pgsim.native.extension import Extension
 from pgsim.rank.wrapping import around
 
 _HEARTBEAT_LIMITS = ("TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC", "TORCH_HCCL_HEARTBEAT_TIMEOUT_SEC")
+_LAUNCHERS = {"torchrun", "torch.distributed.run", "accelerate"}
+_OWN_LAUNCHER = "PGSIM_LAUNCHER_SERVES_ALL_HOSTS"
 STACKS_SIGNAL = signal.SIGRTMAX - 4
 
 
@@ -20,10 +22,10 @@ def follow_job() -> None:
     stacks = os.open(Path(job_folder(), "stacks"), os.O_WRONLY | os.O_APPEND)
     faulthandler.register(STACKS_SIGNAL, stacks, all_threads=True)
     _serve_stacks_once_a_rank(stacks)
-    # torchrun's agent sleeps for 100 ms at a time, and only looks at its ranks in between.
+    # A launcher only looks at its ranks between its short waits, and does not count them.
     if _is_launcher():
         with contextlib.suppress(AttributeError):
-            ctypes.CDLL(None).pgsim_thread_only_polls()
+            ctypes.CDLL(None).pgsim_mark_as_launcher()
 
 
 def _serve_stacks_once_a_rank(stacks: int) -> None:
@@ -38,7 +40,7 @@ def _serve_stacks_once_a_rank(stacks: int) -> None:
             ctypes.CDLL(None).pgsim_serve_stacks(log, STACKS_SIGNAL, stacks)
 
     def serve_if_forked_by_launcher() -> None:
-        if "PGSIM_LAUNCHER_SERVES_ALL_HOSTS" in os.environ and "PGSIM_LAUNCHED" not in os.environ:
+        if _OWN_LAUNCHER in os.environ and "PGSIM_LAUNCHED" not in os.environ:
             serve()
 
     def joining(*_: object, **__: object) -> contextlib.AbstractContextManager[None]:
@@ -52,12 +54,8 @@ def _serve_stacks_once_a_rank(stacks: int) -> None:
 
 
 def _is_launcher() -> bool:
-    words = [Path(word).name for word in sys.orig_argv[1:3]]
-    return "RANK" not in os.environ and not {
-        "torchrun",
-        "torch.distributed.run",
-        "accelerate",
-    }.isdisjoint(words)
+    words = {Path(word).name for word in sys.orig_argv[1:3]}
+    return "RANK" not in os.environ and (_OWN_LAUNCHER in os.environ or bool(words & _LAUNCHERS))
 
 
 def protect_heartbeats(extension: Extension) -> None:
