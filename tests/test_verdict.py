@@ -11,7 +11,7 @@ from pgsim._boot.sitecustomize import MAX_EVENT_LOG_BYTES
 from pgsim.job.summary import summarize
 
 JOINS = """
-import os, torch, torch.distributed as dist
+import os, time, torch, torch.distributed as dist
 torch.cuda.set_device(rank := int(os.environ["RANK"]))
 dist.init_process_group("nccl")
 x = torch.ones(4, device="cuda")
@@ -83,6 +83,19 @@ dist.destroy_process_group()
     # The exception took the first broadcast from `slow`, which then had the second.
     assert [fault.fired for fault in run.faults] == [1, 0, 0, 0, 0, 1, 1, 1]
     assert "fired on rank 0 (__main__:save)" in summarize(run)
+
+
+def test_an_assertion_is_on_record_though_its_clean_up_never_returns(run_job, script):
+    job = script(f"""{JOINS}
+try:
+    assert rank == 0, "wrong loss"
+    time.sleep(3600)
+finally:
+    dist.barrier()
+""")
+    run = run_job(job, world_size=2, deadline="1m")
+    assert (run.outcome, run.diagnosis.culprits) == ("hung", [1])
+    assert run.ranks[1].exception.assertion == "AssertionError: wrong loss"
 
 
 def test_a_full_event_log_is_an_error(run_job):

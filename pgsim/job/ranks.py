@@ -133,13 +133,17 @@ def _exception_of(process: Process) -> RankException | None:
     for event in process.events:
         if event["event"] == "exception":
             last = event
-        elif event["event"] == "unwound" and last and not last["uncaught"]:
+        elif last and not last["uncaught"] and _shows_recovery(event):
             last = None
     if last is None:
         return None
     return RankException(
         **{f.name: last[f.name] for f in dataclasses.fields(RankException) if f.name in last}
     )
+
+
+def _shows_recovery(event: Event) -> bool:
+    return event["event"] == "unwound" or (event["event"] == "exit" and not event["returncode"])
 
 
 def _processes(state: JobState) -> list[Process]:

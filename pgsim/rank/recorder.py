@@ -16,6 +16,7 @@ from torch.distributed import distributed_c10d
 
 from pgsim._boot.sitecustomize import job_folder, log_event
 from pgsim.rank import witness
+from pgsim.rank.exceptions import failed_assertion
 from pgsim.rank.helpers import RankHolders
 from pgsim.rank.phases import identity_given_to_init
 from pgsim.rank.simulation import Simulation
@@ -44,6 +45,7 @@ class Recorder:
 
     def _forget(self) -> None:
         self._is_open = False
+        self._is_unwinding = False
         self._opening = threading.Lock()  # Ranks may be threads of one process.
         self._classes: set[str] = set()
         self._world: int | None = None
@@ -54,9 +56,19 @@ class Recorder:
     def _place_call(
         self, op: str, dtype: str, group: str, on_host: int, device: int
     ) -> tuple[int, int]:
+        if (error := sys.exc_info()[1]) is not None or self._is_unwinding:
+            self._follow_assertion(error)
         if (number := self._groups.get((group, on_host))) is None:
             number = self._groups[group, on_host] = self._number_group(group, on_host)
         return number, self._site_of(op, dtype, device)
+
+    def _follow_assertion(self, error: BaseException | None) -> None:
+        """A call in a `finally` block may never return, and no hook would then see the failure."""
+        if error is not None and failed_assertion(error) is not None:
+            self._is_unwinding |= witness.log_exception(error, uncaught=False)
+        elif self._is_unwinding:
+            self._is_unwinding = False
+            log_event(event="unwound")
 
     def _number_group(self, name: str, on_host: int) -> int:
         world = distributed_c10d._world

@@ -24,7 +24,7 @@ _SECONDS_FOR_A_CHECK = 600
 # A fault brings these about by itself, so they say nothing of what the job made of it.
 _DIRECT_CAUSES = (
     *("signal", "exit", "exception", "device_error", "comm_error", "silent_device"),
-    *("stuck_watchdog", "link", "host", "unknown"),
+    *("stuck_watchdog", "link", "unknown"),
 )
 _OUT_OF_STEP = ("divergence", "absent", "extra_call", "cycle", "unmatched")
 _REFUSAL = "pgsim does not simulate"

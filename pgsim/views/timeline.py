@@ -24,6 +24,7 @@ _TIMEOUTS = ("timeout", "dump_signal")
 _MARK_KINDS = {
     **dict.fromkeys(_TIMEOUTS, "timeout"),
     "stuck_watchdog": "timeout",
+    "dump_signal": "signal",
     "dismissed": "signal",
     "stopped": "signal",
 }
