@@ -77,11 +77,23 @@ def _package_of(module: str) -> str:
 
 def _needs_whole_teardown(first_object: object) -> bool:
     """An object of the rank's that has a finaliser may be held by one of torch's modules."""
+    if _uses_nanobind():
+        return True
     # Those from before the fork are frozen, and so are not listed.
     objects = gc.get_objects()
     has_frozen_its_own = not any(item is first_object for item in objects)
     kinds = {kind for kind in set(map(type, objects)) if _has_finaliser(kind)}
     return has_frozen_its_own or any(type(item) in kinds and _is_open(item) for item in objects)
+
+
+def _uses_nanobind() -> bool:
+    """At exit it reports each of its objects that is still alive as a leak."""
+    interpreter = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyInterpreterState_Get", ctypes.pythonapi))
+    get_dict = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(
+        ("PyInterpreterState_GetDict", ctypes.pythonapi)
+    )
+    shared_state = ctypes.cast(get_dict(interpreter()), ctypes.py_object).value
+    return any(str(key).startswith("__nb_internals") for key in shared_state)
 
 
 def _has_finaliser(kind: type) -> bool:
