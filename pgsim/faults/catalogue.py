@@ -80,14 +80,14 @@ TRIGGER_KEYS = (
     Key(
         "rank",
         "1",
-        "Global rank in the default group: 1, a list such as 1,3, random or all",
+        "Global rank in the default group: 1, a list such as 1,3 or 0-2,5, random or all",
         values.ranks,
     ),
-    Key("host", "1", "The ranks of a host, or of a list of hosts", values.hosts),
+    Key("host", "1", "The ranks of a host, or of a list or range of hosts", values.hosts),
     Key(
         "op",
         "all_reduce",
-        "A collective, by its torch.distributed name",
+        "A collective, by its torch.distributed name or as torch logs it",
         values.operation(OPS, OP_ALIASES),
     ),
     Key("group", "default_pg", "A collective, by its group's description or name", values.name),
@@ -95,7 +95,7 @@ TRIGGER_KEYS = (
     Key(
         "step",
         "3",
-        "From 1. A step starts at the first outermost forward after an optimizer has stepped",
+        "From 1. A step starts at the first training forward after an optimizer has stepped",
         _COUNT,
     ),
     Key("phase", "backward", f"{', '.join(PHASES[:-1])} or {PHASES[-1]}", values.one_of(PHASES)),
@@ -142,7 +142,7 @@ _DEVICE_CODE = _choice(
 _SIGNAL = Key(
     "signal",
     "TERM",
-    "KILL, TERM, STOP, SEGV or ABRT",
+    "KILL, TERM, STOP, SEGV or ABRT, by name or number",
     values.signal_name(SIGNALS),
     default="KILL",
 )
