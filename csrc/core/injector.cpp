@@ -14,7 +14,8 @@ namespace {
 // These keep the log of a job that runs without end bounded.
 constexpr size_t kMaxGroupsLogged = 64;
 constexpr int64_t kMaxFiringsLogged = 100;
-constexpr int64_t kMaxMomentsLogged = 20000;
+constexpr int64_t kMomentsLoggedByAllRanks = 40000;
+constexpr int64_t kLeastMomentsLoggedByARank = 2000;
 
 bool isLeftToCaller(const Fault& fault) {
   switch (fault.kind) {
@@ -282,10 +283,15 @@ void Injector::logMoment(const Moment& moment) {
                                                                       {Trigger::Call, "call"},
                                                                       {Trigger::Collective, "op"}};
   if (!surveys_ || !position_.identity || moment.outsidePlan || moment.inLibrary ||
-      !names.contains(moment.trigger) || momentsLogged_ > kMaxMomentsLogged) {
+      !names.contains(moment.trigger)) {
     return;
   }
-  if (++momentsLogged_ > kMaxMomentsLogged) {
+  const int64_t most = std::max(kMomentsLoggedByAllRanks / position_.identity->worldSize,
+                                kLeastMomentsLoggedByARank);
+  if (momentsLogged_ > most) {
+    return;
+  }
+  if (++momentsLogged_ > most) {
     return job_.log("survey_cut", {{"rank", position_.identity->rank}});
   }
   job_.log("moment", {{"rank", position_.identity->rank},
