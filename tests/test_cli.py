@@ -41,6 +41,7 @@ STARTS = ["--", "touch", "started"]
         (["-n", "2", __file__, "--fault=kill rank=1"], ["--fault comes after", "write --"]),
         (["-m", "json.tool"], ["-m needs -n"]),
         (["-n", "2", "-m", "a/b"], ["the module is 'a/b'"]),
+        (["-n", "2", "-m", "nowhere.train"], ["'nowhere' is not in"]),
         (["--allow-unsimulated", "", *STARTS], ["allow unsimulated is ''"]),
         ([], ["COMMAND"]),
     ],

@@ -16,6 +16,7 @@ from pgsim.faults.plan import Plan, make_plan, parse_option
 from pgsim.faults.spec import FaultInput
 from pgsim.job.environment import with_own_programs
 from pgsim.job.folder import require_usable
+from pgsim.job.module_check import find_missing_module
 from pgsim.job.report import OUTCOMES
 from pgsim.rank.vendor import Vendor
 
@@ -216,6 +217,11 @@ def _require_runnable(request: Request) -> None:
         module = "".join(request.command[1:2])
         if not all(part.isidentifier() for part in module.replace("-", "_").split(".")):
             raise UsageError(f"the module is {module!r}; expected a name such as package.train")
+        if missing := find_missing_module(module, request.cwd, request.environment):
+            raise UsageError(
+                f"the module is {module!r}, but {missing!r} is not in {str(request.cwd)!r} or on "
+                "Python's path; expected a name that `python -m` can run"
+            )
         return
     if request.world_size is not None:
         if not os.path.isfile(request.cwd / first):
