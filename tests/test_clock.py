@@ -175,6 +175,12 @@ def test_limits_made_of_short_waits_run_out_in_order(run_job, script):
     assert run.output.splitlines() == ["before", *["ran out"] * 5, "after"]
 
 
+@pytest.mark.slow
+def test_an_endless_fast_poll_is_skipped_and_in_the_end_stretched(run_job):
+    run = run_job(sys.executable, "-c", "import time\nwhile True: time.sleep(0.005)")
+    assert run.outcome == "hung" and "has waited 100000 times with no progress" in run.notes[0]
+
+
 def test_file_times_follow_the_jobs_clock(run_job, script, tmp_path):
     job = script("""
         import os, pathlib, shutil, subprocess, time
@@ -319,7 +325,7 @@ def test_a_rank_that_computes_or_sleeps_on_a_real_clock_is_not_stuck_for_good(ru
     ranks = f"export WORLD_SIZE=2; for n in 0 1; do RANK=$n {sys.executable} {job} & done; wait"
     run = run_job("sh", "-c", ranks, clock="real", deadline=3)
     waits = [describe_wait(rank) for rank in run.stuck]
-    assert waits == ["still computing, or spinning", "waiting for a timer"]
+    assert waits == ["still computing, or spinning", "waiting for a timer, or polling"]
 
 
 def test_optimizer_steps_are_progress(run_job, script):

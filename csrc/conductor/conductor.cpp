@@ -20,6 +20,7 @@ constexpr Nanoseconds kSettle = 20 * kMillisecond;
 constexpr Nanoseconds kCalm = 100 * kMillisecond;
 constexpr Nanoseconds kHeldPollInterval = 30 * kMillisecond;
 constexpr Nanoseconds kShortestPause = kMillisecond / 20;
+constexpr Nanoseconds kPauseOfSecondLooks = kMillisecond / 2;
 constexpr Nanoseconds kLongestPause = 10 * kMillisecond;
 constexpr Nanoseconds kRefreshInterval = 200 * kMillisecond;
 // More than this between two leaps, plus a little for each thread, is more than polling.
@@ -52,7 +53,12 @@ class Conductor {
   // Returns true if the job has hung, and false once `stop` is set.
   bool run(bool skips, Nanoseconds deadline, const std::atomic<int32_t>& stop) {
     for (Nanoseconds pause = kLongestPause; stop == 0;) {
-      const bool isBusy = observe();
+      bool isBusy = observe();
+      // A thread that polls faster than this loop has always run since the last look.
+      if (skips && isBusy && pause >= kPauseOfSecondLooks && realNow() - realLastWork_ >= kSettle) {
+        realSleep(kShortestPause);
+        isBusy = observe();
+      }
       if (now() - lastProgress_ >= deadline) {
         logWaits(skips);
         return true;
@@ -321,12 +327,14 @@ class Conductor {
                                           bool skips) {
     // On a real clock, no wait is listed and no listener is known to be the job's own.
     if (!skips) {
-      return hasTimeLimit(sleeper) ? std::optional("a timer") : std::nullopt;
+      return hasTimeLimit(sleeper) ? std::optional("a timer, or polling") : std::nullopt;
     }
-    if (const auto wait = holds_.awaitedBy(sleeper, slot)) {
+    if (const auto wait = holds_.awaitedBy(sleeper, slot);
+        wait && wait->odds != OutsideWait::Odds::Possible) {
       return wait->what;
     }
-    const bool polls = slot != nullptr && (slot->pace != Pace::Timer || slot->repeats);
+    const bool polls =
+        slot != nullptr && slot->retries > 0 && (slot->pace != Pace::Timer || slot->repeats);
     return polls ? std::optional("something that it polls") : std::nullopt;
   }
 
