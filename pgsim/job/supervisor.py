@@ -191,6 +191,8 @@ def _run_to_end(
         clock.conduct(folder, tree.root, request.deadline, end_hung_job)
         interrupt = _wait_unless_interrupted(tree)
         return_code, seconds = tree.wait(), time.monotonic() - started
+    if return_code != 0 or stuck is not None:
+        clock.explain_failure(folder)
     status = return_code if return_code >= 0 else 128 - return_code
     return Ending(status, interrupt, seconds, clock.skipped_seconds, stuck)
 
