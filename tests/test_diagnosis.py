@@ -275,6 +275,17 @@ def test_two_replicas_that_part_name_neither():
     assert story.verdict("completed") == ("values", [])
 
 
+def test_a_later_step_says_which_replica_left_when_few_were_readable(story):
+    for member in story.members:
+        member.replicas[8] = "ddp"
+    story.train(1)
+    story.step(weights={0: None, 1: 5, 2: 6, 3: None})
+    assert story.verdict("completed") == ("values", [])
+    story.step(weights={0: 7, 1: 7, 2: 8, 3: 7})
+    assert story.verdict("completed") == ("values", [2])
+    assert "after optimizer step 2 the parameters of rank 2 differ" in story.summary
+
+
 def test_shards_are_not_replicas_even_if_a_warm_up_leaves_them_equal():
     story = Story(4)
     story.train(2)

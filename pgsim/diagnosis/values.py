@@ -112,17 +112,27 @@ def _known_replicas_differ(round_: Round, before: float) -> Finding | None:
             if key and is_replica and step.fingerprint is not None and step.time < before:
                 weights.setdefault((step.number, step.elements, key), {})[member.rank] = step
     have_agreed = set()
+    ties: dict[tuple[int, str], tuple[int, set[int], Finding]] = {}
     for (number, elements, key), steps in sorted(weights.items()):
         values = {rank: step.fingerprint for rank, step in steps.items()}
-        if len(values) > 1 and len(set(values.values())) == 1:
-            have_agreed.add((elements, key))
-        elif len(values) > 1:
-            odd = odd_ones(values)
-            text = _describe_difference(number, values, odd)
-            if (elements, key) not in have_agreed:
-                text += "; these replicas never agreed"
-            return Finding("values", text, odd, max(step.time for step in steps.values()))
-    return None
+        replicas = elements, key
+        if len(set(values.values())) == 1:
+            if len(values) > 1:
+                have_agreed.add(replicas)
+            continue
+        odd, time = odd_ones(values), max(step.time for step in steps.values())
+        # A busy stream hides a rank's values. A later step then breaks the tie among the others.
+        first, suspects, earlier = ties.get(replicas, (number, set(values), None))
+        if earlier and not (odd and suspects >= set(odd) and values.keys() - suspects):
+            continue
+        text = _describe_difference(first, values, odd)
+        if replicas not in have_agreed:
+            text += "; these replicas never agreed"
+        finding = Finding("values", text, odd, earlier.seconds if earlier else time)
+        if odd:
+            return finding
+        ties[replicas] = number, suspects, finding
+    return next((finding for _, _, finding in ties.values()), None)
 
 
 def _describe_difference(step: int, ranks: Iterable[int], odd: list[int]) -> str:
