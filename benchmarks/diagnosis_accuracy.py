@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pgsim
-from pgsim.devices import choose_vendor
 from pgsim.faults.spec import parse_fault
+from pgsim.native.installation import choose_vendor
 
 TRAIN = Path(__file__).with_name("buggy_trainer.py")
 ANYWHERE = ["", "phase=forward", "phase=backward", "phase=optimizer", "op=all_reduce", "op=barrier"]

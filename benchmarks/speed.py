@@ -71,7 +71,7 @@ def median_seconds(*command: str, status: int = 0) -> float:
 def main() -> int:
     is_npu = ensure_built().device == "npu"
     run, pair = ["pgsim", "run"], ["--", *TORCHRUN, "2"]
-    many = [*run, *["--hosts", "2"] * is_npu, "-n", "64", JOB, "2"]
+    many = [*run, "--hosts", "2" if is_npu else "1", "-n", "64", JOB, "2"]
     output = measure(*run, *pair, str(HERE / "data_path.py")).output
     ratios = json.loads(re.findall("ratios (.*)", output)[0])
     clean = median_seconds(*run, *pair, JOB, "6")

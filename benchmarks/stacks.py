@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from pgsim.devices import choose_vendor
+from pgsim.native.installation import choose_vendor
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -7,14 +7,15 @@ import weakref
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from pgsim.backend import backend_type, make_gloo
+from pgsim.base import values
+from pgsim.base.errors import PgsimError, UsageError
+from pgsim.base.values import parse_option
 from pgsim.devices import ensure_simulation
-from pgsim.errors import PgsimError, UsageError
-from pgsim.faults import values
-from pgsim.faults.plan import parse_option
 from pgsim.native.installation import find_torch
-from pgsim.rank.vendor import VENDORS, Vendor, vendor_of
-from pgsim.switches import Switches
+from pgsim.rank.backend import backend_type, make_gloo
+from pgsim.rank.switches import Switches
+from pgsim.vendors import VENDORS, vendor_of
+from pgsim.vendors.vendor import Vendor
 
 _simulation = ensure_simulation()
 
@@ -34,7 +35,7 @@ def _choose_vendor(backend: str | None) -> Vendor:
     if backend is None:
         return _simulation.vendor
     vendor = vendor_of(parse_option("backend", backend, values.one_of(v.backend for v in VENDORS)))
-    if vendor.backend not in ("gloo", _simulation.vendor.backend):
+    if vendor.has_device and vendor is not _simulation.vendor:
         find_torch(vendor.device)
         raise PgsimError(f"this job runs on the cpu. Fix: --device {vendor.device}")
     return vendor
@@ -72,12 +73,11 @@ class SimulatedProcessGroup(_ProcessGroup, Switches):
             raise UsageError(f"timeout is {timeout!r}; expected a timedelta of 1 ms or more")
 
         _ProcessGroup.__init__(self, store, rank, world_size)
-        if vendor.backend == "gloo":
+        if not vendor.has_device:
             subclass = make_gloo(store, rank, world_size, timeout)
         else:
             options = vendor.group_options()
-            # torch_npu dumps only for a group that lists no ranks, and torch needs the list.
-            if vendor.backend == "nccl":
+            if vendor.lists_ranks_of_lone_group:
                 options.global_ranks_in_group = list(range(world_size))
             options._timeout = timeout or options._timeout
             subclass = _simulation.make_backend(

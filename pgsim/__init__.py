@@ -9,25 +9,26 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from pgsim.base.errors import PgsimError, UsageError
+    from pgsim.base.version import __version__
     from pgsim.devices import simulate_devices
-    from pgsim.errors import PgsimError, RunError, UsageError
     from pgsim.guard.internevo import llm_timeout
     from pgsim.job.replay import replay
-    from pgsim.job.report import Run
-    from pgsim.job.spawn import spawn
-    from pgsim.job.stored import load
     from pgsim.job.supervisor import run
+    from pgsim.report.run import Run, RunError
+    from pgsim.report.stored import load
     from pgsim.search.explore import explore
     from pgsim.SimulatedProcessGroup import SimulatedProcessGroup
+    from pgsim.testing.spawn import spawn
     from pgsim.timeout import timeout
 
-__version__ = "0.1.0"
 __all__ = [
     "PgsimError",
     "Run",
     "RunError",
     "SimulatedProcessGroup",
     "UsageError",
+    "__version__",
     "explore",
     "llm_timeout",
     "load",
@@ -39,18 +40,19 @@ __all__ = [
 ]
 
 _HOMES = {
-    "PgsimError": "pgsim.errors",
-    "Run": "pgsim.job.report",
-    "RunError": "pgsim.errors",
+    "PgsimError": "pgsim.base.errors",
+    "Run": "pgsim.report.run",
+    "RunError": "pgsim.report.run",
     "SimulatedProcessGroup": "pgsim.SimulatedProcessGroup",
-    "UsageError": "pgsim.errors",
+    "UsageError": "pgsim.base.errors",
+    "__version__": "pgsim.base.version",
     "explore": "pgsim.search.explore",
     "llm_timeout": "pgsim.guard.internevo",
-    "load": "pgsim.job.stored",
+    "load": "pgsim.report.stored",
     "replay": "pgsim.job.replay",
     "run": "pgsim.job.supervisor",
     "simulate_devices": "pgsim.devices",
-    "spawn": "pgsim.job.spawn",
+    "spawn": "pgsim.testing.spawn",
     "timeout": "pgsim.timeout",
 }
 

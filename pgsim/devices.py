@@ -2,34 +2,16 @@
 
 import importlib
 import os
-import sys
-from pathlib import Path
 
-from pgsim.errors import PgsimError, UsageError
-from pgsim.faults import values
-from pgsim.faults.plan import parse_option
-from pgsim.native.installation import default_device, find_torch
+from pgsim.base import values
+from pgsim.base.errors import PgsimError, UsageError
+from pgsim.base.values import parse_option
+from pgsim.native.installation import choose_vendor, find_torch
+from pgsim.rank import startup
 from pgsim.rank.simulation import Simulation
-from pgsim.rank.vendor import VENDORS, Vendor, vendor_of
-
-
-def choose_vendor(device: object) -> Vendor:
-    """By default, the one that the installed wheels are for."""
-    if device is None:
-        return vendor_of(default_device())
-    return vendor_of(parse_option("device", device, values.one_of(v.device for v in VENDORS)))
-
-
-def device_settings(vendor: Vendor, count: object, memory: object) -> dict[str, str]:
-    """The environment variables that give a process these devices."""
-    settings = {}
-    if count is not None:
-        settings["PGSIM_DEVICES"] = parse_option(
-            "devices", count, values.whole_number(1, vendor.max_devices)
-        )
-    if memory is not None:
-        settings["PGSIM_DEVICE_MEMORY"] = parse_option("device memory", memory, values.byte_size)
-    return {name: str(value) for name, value in settings.items()}
+from pgsim.vendors import ADVISED, VENDORS
+from pgsim.vendors.simulated import DEFAULTS, DEVICE_COUNT, DEVICE_MEMORY
+from pgsim.vendors.vendor import Vendor
 
 
 def simulate_devices(
@@ -41,14 +23,16 @@ def simulate_devices(
     before or after `import torch`, as long as the vendor's real libraries have not been used.
     """
     vendor = choose_vendor(device)
-    if vendor.device == "cpu":
+    if not vendor.has_device:
         if device is None:
-            find_torch("cuda")  # Says how to get a build that has devices.
-        raise UsageError("device is 'cpu', which needs no simulating; expected cuda or npu")
-    settings = device_settings(vendor, count, memory)
+            find_torch(ADVISED.device)  # Says how to get a build that has devices.
+        others = " or ".join(other.device for other in VENDORS if other.has_device)
+        raise UsageError(
+            f"device is {vendor.device!r}, which needs no simulating; expected {others}"
+        )
+    settings = _device_settings(vendor, count, memory)
     find_torch(vendor.device)
-    defaults = {"PGSIM_DEVICES": "8", "PGSIM_DEVICE_MEMORY": str(8 << 30)}
-    changes = any(os.environ.get(name, defaults[name]) != settings[name] for name in settings)
+    changes = any(os.environ.get(name, str(DEFAULTS[name])) != settings[name] for name in settings)
     running = _running_simulation()
     if running and running.vendor != vendor:
         raise PgsimError(f"this job runs on {running.vendor.device}. Fix: --device {vendor.device}")
@@ -67,9 +51,24 @@ def simulate_devices(
         _start(simulates_devices=True)
 
 
+def _device_settings(vendor: Vendor, count: object, memory: object) -> dict[str, str]:
+    settings = {}
+    if count is not None:
+        most = vendor.max_devices
+        settings[DEVICE_COUNT] = parse_option("devices", count, values.whole_number(1, most))
+    if memory is not None:
+        settings[DEVICE_MEMORY] = parse_option("device memory", memory, values.byte_size)
+    return {name: str(value) for name, value in settings.items()}
+
+
+def start_on_demand() -> None:
+    """The entry point that torch calls when it first meets the backend "pgsim"."""
+    ensure_simulation()
+
+
 def ensure_simulation() -> Simulation:
     """The extension, on real devices if the machine has some and on simulated ones if not."""
-    return _running_simulation() or _start(simulates_devices=not choose_vendor(None).is_present)
+    return _running_simulation() or _start(simulates_devices=not choose_vendor().is_present)
 
 
 def _running_simulation() -> Simulation | None:
@@ -89,13 +88,9 @@ def _start(*, simulates_devices: bool) -> Simulation:
     simulation = Simulation(
         ensure_built(), simulates_devices=simulates_devices, hardware=not simulates_devices
     )
-    simulation.complete()
+    startup.complete(simulation)
     return simulation
 
 
 def _real_driver_is_loaded() -> bool:
-    if "torch_npu._C" in sys.modules and Simulation.current is None:
-        return True
-    # The real file is named after the driver's version; ours is libcuda.so.1 itself.
-    mapped = Path("/proc/self/maps").read_text(errors="replace").splitlines()
-    return any("/libcuda.so." in line and not line.endswith("/libcuda.so.1") for line in mapped)
+    return Simulation.current is None and any(v.is_real_driver_loaded() for v in VENDORS)

@@ -1,17 +1,10 @@
-"""The marker `pgsim`. pytest loads this for every suite, so it imports nothing until it is used."""
+"""The marker `pgsim`. pytest loads this for every suite, so it imports little until it is used."""
 
-from pathlib import Path
 from typing import Any
 
 import pytest
 
-_configs: list[pytest.Config] = []
-
-
-def folder_for_runs() -> Path | None:
-    """While pytest runs, a run that is given no folder goes among its temporary ones."""
-    factory = getattr(_configs[-1], "_tmp_path_factory", None) if _configs else None
-    return None if factory is None else Path(factory.getbasetemp())
+from pgsim.base import default_folder
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -21,8 +14,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    _configs.append(config)
-    config.add_cleanup(lambda: _configs.remove(config))
+    if config.pluginmanager.has_plugin("tmpdir"):
+        default_folder.parents.append(
+            parent := lambda: vars(config)["_tmp_path_factory"].getbasetemp()
+        )
+        config.add_cleanup(lambda: default_folder.parents.remove(parent))
     config.addinivalue_line(
         "markers",
         "pgsim(world_size, faults=(), expect='completed', check=None, **options): "
@@ -50,7 +46,7 @@ def pytest_runtest_setup(item: Any) -> None:
 def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     if pyfuncitem.get_closest_marker("pgsim") is None:
         return None
-    from pgsim.job.marked_test import run_marked_test
+    from pgsim.testing.marked_test import run_marked_test
 
     run_marked_test(pyfuncitem)
     return True

@@ -9,9 +9,9 @@ import hypothesis
 import pytest
 
 import pgsim
-from pgsim.devices import choose_vendor
 from pgsim.native.build import ensure_built
-from pgsim.native.installation import NEWEST_TESTED_TORCH, find_torch
+from pgsim.native.installation import choose_vendor, find_torch
+from pgsim.vendors.cuda import NEWEST_TESTED_TORCH
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -19,7 +19,7 @@ hypothesis.settings.load_profile("seeded")
 ROOT = Path(__file__).resolve().parent.parent
 JOBS = ROOT / "tests" / "jobs"
 EXAMPLES = ROOT / "examples"
-DEVICE = choose_vendor(None).device
+DEVICE = choose_vendor().device
 ENVIRONMENT = "newest" if find_torch().version.startswith(NEWEST_TESTED_TORCH) else DEVICE
 # torch waits four times this for dumps before it ends a rank: a minute by default.
 QUICK = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "250", "TORCH_NCCL_COORD_CHECK_MILSEC": "100"}
@@ -52,7 +52,8 @@ def pytest_collection_modifyitems(config, items):
     def runs_here(item):
         if item.get_closest_marker("every_device"):
             return ENVIRONMENT != "newest" or not item.get_closest_marker("legacy_class")
-        return item.path.parent.name == {"cuda": "tests"}.get(ENVIRONMENT, ENVIRONMENT)
+        folder = item.path.parent.name
+        return (folder if folder in ("npu", "newest") else "cuda") == ENVIRONMENT
 
     config.hook.pytest_deselected(items=[item for item in items if not runs_here(item)])
     items[:] = filter(runs_here, items)

@@ -3,9 +3,9 @@
 from collections import Counter
 
 from pgsim.diagnosis.verdict import diagnose
-from pgsim.job.ranks import RankResult
 from pgsim.record.calls import Call, Group, Site, Step
 from pgsim.record.history import History, Incident, Member, mark_what_the_store_kept, rounds_of
+from pgsim.record.processes import RankResult
 
 
 class Story:
@@ -34,7 +34,11 @@ class Story:
             channel = rank, group, op in ("send", "recv") and (op, fields["peer"])
             self._positions[channel] += 1
             position, member = self._positions[channel], self.members[rank]
-            defaults = {"count": 4, "reduction": "sum" * (op == "all_reduce"), "seq": position}
+            defaults = {
+                "count": 4,
+                "reduction": "sum" if op == "all_reduce" else "",
+                "seq": position,
+            }
             site = Site(op, "Float", f"/jobs/train.py:{line}")
             calls.append(Call(group, site, position, **{**times, **defaults, **fields}))
             calls[-1].steps = len(member.steps)

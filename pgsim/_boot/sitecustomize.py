@@ -9,54 +9,34 @@ import contextlib
 import importlib.util
 import os
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-MAX_EVENT_LOG_BYTES = 64 << 20
 # The program may clear its environment.
 _SETTINGS = {name: value for name, value in os.environ.items() if name.startswith("PGSIM_")}
 
 
-def job_folder() -> str:
-    return os.environ.get("PGSIM_JOB") or _SETTINGS["PGSIM_JOB"]
-
-
-def log_event(**fields: object) -> None:
-    import json
-
-    stamped = {**fields, "pid": os.getpid(), "time": time.monotonic_ns()}
-    line, path = json.dumps(stamped).encode() + b"\n", os.path.join(job_folder(), "events.jsonl")
-    # A full disk is not the job's error. The run fails by the mark, as in csrc/core/event_log.h.
-    with contextlib.suppress(OSError), open(path, "ab", buffering=0) as events:
-        if events.tell() < MAX_EVENT_LOG_BYTES and events.write(line) == len(line):
-            return
-    with contextlib.suppress(OSError):
-        os.unlink(f"{path}.whole")
-
-
-def announce_launch() -> None:
-    """Notes a process that a launcher gave a rank, which may die before it joins a group."""
-    rank = os.environ.get("RANK", "")
-    inherited = os.environ.get("PGSIM_LAUNCHED", "").partition("@")[0] == rank
-    if rank.isdecimal() and "WORLD_SIZE" in os.environ and not inherited:
-        os.environ["PGSIM_LAUNCHED"] = f"{rank}@{os.getpid()}"
-        log_event(event="launched", rank=int(rank), store=os.environ.get("MASTER_PORT", ""))
-        _import_supervisors_pgsim()
-        from pgsim.rank.witness import watch_this_process
-
-        watch_this_process()
-
-
-def _import_supervisors_pgsim() -> None:
+def _enter_job() -> None:
+    """Imports the supervisor's own pgsim, and tells it which job this is."""
     if "pgsim" not in sys.modules:
         path = os.path.join(os.path.dirname(_HERE), "__init__.py")
         spec = importlib.util.spec_from_file_location("pgsim", path)
         assert spec is not None and spec.loader is not None
         sys.modules["pgsim"] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules["pgsim"])
+    from pgsim.record.log import set_own_run
+
+    set_own_run(os.environ["PGSIM_JOB"])
+
+
+def _announce_launch() -> None:
+    if "RANK" in os.environ and "WORLD_SIZE" in os.environ:
+        _enter_job()
+        from pgsim.rank.recording.witness import announce_launch
+
+        announce_launch()
 
 
 @contextlib.contextmanager
@@ -65,7 +45,10 @@ def _failing_the_run() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        log_event(event="error", message=str(error))
+        from pgsim.record import events
+        from pgsim.record.log import log
+
+        log(events.Error(str(error)))
         raise
 
 
@@ -86,14 +69,16 @@ class _TorchFinder:
         def import_torch_simulated(module: ModuleType) -> None:
             sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
             os.environ.update({**_SETTINGS, **os.environ})
+            _enter_job()
             with _failing_the_run():
-                _import_supervisors_pgsim()
-                from pgsim.rank.job import JobMember
+                from pgsim.rank import member, startup
 
-                member = JobMember()
+                job = member.read_job()
+                simulation = member.simulation_for(job)
             import_torch(module)
             with _failing_the_run():
-                member.after_torch_import()
+                startup.complete(simulation)
+                member.JobMember(simulation, job)
 
         spec.loader.exec_module = import_torch_simulated  # type: ignore[method-assign]
         return spec
@@ -109,6 +94,6 @@ def _run_users_sitecustomize() -> None:
 
 if __name__ == "sitecustomize":
     if "PGSIM_JOB" in os.environ:
-        announce_launch()
+        _announce_launch()
         sys.meta_path.insert(0, _TorchFinder())
     _run_users_sitecustomize()

@@ -7,10 +7,11 @@ happens to hold. That is common, and harmless unless the job then uses those wei
 import math
 from collections.abc import Iterator
 
+from pgsim.base.words import named
 from pgsim.diagnosis.findings import Finding, describe, rank_calls
+from pgsim.diagnosis.values import VALUES
 from pgsim.record.calls import Call, Step
 from pgsim.record.history import History, Member, Round, WeightsUse
-from pgsim.words import named
 
 
 def find_step_on_aborted_output(round_: Round, history: History) -> Finding | None:
@@ -27,7 +28,9 @@ def find_step_on_aborted_output(round_: Round, history: History) -> Finding | No
         f"{named(call.rank for call, _, _ in found)} took optimizer step {step.number} on the "
         f"output of {describe(call)}, which was aborted, and then {use.how} those weights"
     )
-    return Finding("values", text, [], use.time, rank_calls(call for call, _, _ in found))
+    return Finding(
+        VALUES, text, [], use.time, rank_calls(call for call, _, _ in found), gist="an abort"
+    )
 
 
 def _damaged_uses(member: Member, history: History) -> Iterator[tuple[Call, Step, WeightsUse]]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 
+from pgsim.base.words import named
+from pgsim.diagnosis.causes import OUT_OF_STEP, Cause
 from pgsim.diagnosis.findings import Finding, describe, odd_ones, rank_calls
 from pgsim.record.calls import Call
 from pgsim.record.history import Round
-from pgsim.words import named
+
+DIVERGENCE = Cause("divergence", spoils_result=True, bug=OUT_OF_STEP)
 
 Meeting = dict[int, Call]
 
@@ -22,13 +25,13 @@ def find_divergence(round_: Round, before: float, stuck: Iterable[Call]) -> Find
         if next(iter(meeting.values())).group in groups and (ahead := _skippers(round_, meeting)):
             usual = next(call for rank, call in meeting.items() if rank not in ahead)
             text = f"{named(ahead)} left out {describe(usual)} in step {usual.steps + 1}"
-            return Finding("divergence", text, ahead, usual.issued, rank_calls(meeting.values()))
+            return Finding(DIVERGENCE, text, ahead, usual.issued, rank_calls(meeting.values()))
     if mismatch is None:
         return None
     calls = rank_calls(mismatch.values())
     listed = "; ".join(f"{named(c.ranks)} called {describe(c, in_full=True)}" for c in calls[:4])
     return Finding(
-        "divergence",
+        DIVERGENCE,
         f"the ranks disagree: {listed}",
         odd_ones({rank: call.signature for rank, call in mismatch.items()})
         if len(mismatch) == len(symptoms[0].parties) or len(mismatch) > 2

@@ -3,10 +3,28 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pgsim.base.words import first_line, named
+from pgsim.diagnosis.causes import Cause
 from pgsim.diagnosis.findings import Finding, at
 from pgsim.record.calls import Call
-from pgsim.record.history import Incident, Member, Round
-from pgsim.words import first_line, named
+from pgsim.record.history import Incident, IncidentKind, Member, Round
+
+EXCEPTION = Cause("exception", is_direct=True)
+SIGNAL = Cause("signal", is_direct=True)
+LINK = Cause("link", is_direct=True, bug="a link fails")
+# Whatever else a rank was doing, these are its own.
+_BREAKDOWNS: dict[IncidentKind, Cause] = {
+    "device_failed": Cause("device_error", is_direct=True),
+    "comm_failed": Cause("comm_error", is_direct=True),
+    "stuck_watchdog": Cause("stuck_watchdog", is_direct=True),
+}
+_CAUSES: dict[IncidentKind, Cause] = {
+    **_BREAKDOWNS,
+    "exception": EXCEPTION,
+    "signal": SIGNAL,
+    "exit": Cause("exit", is_direct=True),
+}
+
 
 # No load on the machine explains a wait this long.
 LONG_WAIT_SECONDS = 30
@@ -15,11 +33,6 @@ SHORTEST_WAIT_SECONDS = 1
 _TOGETHER_SECONDS = 5
 # A launcher learns of a death only when it next looks.
 _SECONDS_TO_SEE_A_DEATH = 1
-_CAUSES = {
-    "device_failed": "device_error",
-    "comm_failed": "comm_error",
-    "stuck_watchdog": "stuck_watchdog",
-}
 _CONSEQUENCES = (
     *("timeout", "dump_signal", "watchdog_error", "link_failed", "peer_lost", "stale_id"),
     "dismissed",
@@ -33,8 +46,8 @@ class OwnFailure(NamedTuple):
 
     @property
     def finding(self) -> Finding:
-        cause = _CAUSES.get(self.incident.kind, self.incident.kind)
-        return Finding(cause, describe_incident(*self), self.ranks, self.incident.time)
+        cause, summary = _CAUSES[self.incident.kind], describe_incident(*self)
+        return Finding(cause, summary, self.ranks, self.incident.time, gist=_gist_of(self.incident))
 
 
 def first_alarm(round_: Round) -> float | None:
@@ -73,11 +86,20 @@ def first_incident(member: Member) -> Incident | None:
 
 
 def describe_incident(incident: Incident, ranks: list[int]) -> str:
-    who, text = named(ranks), first_line(incident.text)
     if incident.hosts:
-        return f"{named(incident.hosts, 'host')} went down, and {who} with it"
+        return f"{named(incident.hosts, 'host')} went down, and {named(ranks)} with it"
+    return _describe(incident, named(ranks), "were" if len(ranks) > 1 else "was")
+
+
+def _gist_of(incident: Incident) -> str:
+    if incident.kind == "exception":
+        return f"a rank raises{at(incident.source) or ' ' + incident.type}"
+    return "a host goes down" if incident.hosts else _describe(incident, "a rank", "was")
+
+
+def _describe(incident: Incident, who: str, was: str) -> str:
+    text = first_line(incident.text)
     sender = "the launcher" if incident.sender == "launcher" else incident.sender
-    was = "were" if len(ranks) > 1 else "was"
     return {
         "exception": f"{who} raised {text}{at(incident.source)}",
         "signal": f"{who} {was} ended by {text}",
@@ -98,7 +120,7 @@ def _is_consequence(incident: Incident, member: Member, round_: Round) -> bool:
     """Only if the record shows that the rank's call or its watchdog failed first."""
     if incident.kind in _CONSEQUENCES:
         return True
-    if incident.kind in _CAUSES or incident.sender == "outside":
+    if incident.kind in _BREAKDOWNS or incident.sender == "outside":
         return False
     if incident.origin in ("store", "interrupt"):
         return True

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from pgsim.base.words import counted
+from pgsim.diagnosis.causes import UNKNOWN, Cause
 from pgsim.record.calls import Call
-from pgsim.words import counted
 
 T = TypeVar("T")
 
@@ -31,8 +32,7 @@ class Wait:
 
 @dataclass(frozen=True)
 class Finding:
-    cause: str
-    """docs/diagnosis.md lists them."""
+    cause: Cause
     summary: str
     culprits: list[int]
     seconds: float
@@ -41,14 +41,16 @@ class Finding:
     attempt: int = 1
     stack: list[str] = field(default_factory=list)
     """Where an absent rank was while the others waited, the innermost frame first."""
+    gist: str = ""
+    """What it is, with no rank, count or time, where its cause and its calls do not say that."""
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     culprits: list[int] = field(default_factory=list)
     """The ranks behind the first cause. Empty if there is none, or it is not known."""
-    summary: str = "unknown: this run has no record of its calls"
-    cause: str = "unknown"
+    summary: str = "unknown: the record is not whole"
+    cause: Cause = UNKNOWN
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -84,11 +86,11 @@ def describe(call: RankCall | Call, *, in_full: bool = False) -> str:
     call = rank_calls([call])[0] if isinstance(call, Call) else call
     parts = [call.group, call.seq and f"SeqNum={call.seq}", in_full and call.arguments]
     details = ", ".join(part for part in parts if part)
-    return call.op + f" ({details})" * bool(details) + at(call.source)
+    return (f"{call.op} ({details})" if details else call.op) + at(call.source)
 
 
 def at(source: str) -> str:
-    return f" at {os.path.basename(source)}" * bool(source)
+    return f" at {os.path.basename(source)}" if source else ""
 
 
 def odd_ones(values: Mapping[int, T]) -> list[int]:

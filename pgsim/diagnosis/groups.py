@@ -1,9 +1,12 @@
 """Finds a group for which the ranks passed different lists to `new_group`."""
 
+from pgsim.base.words import named
+from pgsim.diagnosis.causes import Cause
 from pgsim.diagnosis.findings import Finding, at, odd_ones, rank_calls
 from pgsim.record.calls import Call
 from pgsim.record.history import Round
-from pgsim.words import named
+
+GROUPS = Cause("groups", bug="the ranks disagree on a group")
 
 _MAX_LISTED = 4
 
@@ -29,7 +32,7 @@ def find_group_mismatch(round_: Round, *, is_unexplained: bool) -> Finding | Non
         if (members_disagree and is_used) or (has_failed and (members_disagree or is_unexplained)):
             text = f"the ranks disagree on the members of group {name}: {_describe_lists(calls)}"
             time = min(call.issued for call in calls.values())
-            return Finding("groups", text, odd_ones(digests), time, rank_calls(calls.values()))
+            return Finding(GROUPS, text, odd_ones(digests), time, rank_calls(calls.values()))
     return None
 
 

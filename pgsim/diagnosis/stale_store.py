@@ -1,8 +1,11 @@
 """Names the failures that come of a store that outlives an attempt, as torchrun's does."""
 
+from pgsim.diagnosis.causes import Cause
 from pgsim.diagnosis.failures import describe_incident, first_incident
 from pgsim.diagnosis.findings import Finding
 from pgsim.record.history import Round
+
+STALE_STORE = Cause("stale_store", bug="a restart finds a stale store")
 
 _FIX = "TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1 gives each of torchrun's attempts a new store"
 
@@ -18,7 +21,7 @@ def find_stale_state(round_: Round) -> Finding | None:
         text += ", and dumped over that attempt's dumps"
         if aborted_at := _abort_after_stale_signal(round_):
             text += f"; torch aborted the healthy job {aborted_at - first.time:.0f} s later"
-    return Finding("stale_store", f"{text}. {_FIX}", [], first.time)
+    return Finding(STALE_STORE, f"{text}. {_FIX}", [], first.time)
 
 
 def has_ended_the_round(round_: Round, alarm: float) -> bool:

@@ -5,10 +5,13 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pgsim.base.words import counted, duration, named
+from pgsim.diagnosis.causes import Cause
 from pgsim.diagnosis.findings import Finding, describe, rank_calls
 from pgsim.record.calls import Call
 from pgsim.record.history import Round
-from pgsim.words import counted, duration, named
+
+STRAGGLER = Cause("straggler")
 
 # Ranks share the cores, so a late one may only have had to queue for them. That cannot be so of
 # time that the clock skipped, or that its device took.
@@ -52,7 +55,7 @@ def find_stragglers(round_: Round) -> Finding | None:
     text = f"{how.format(named(culprits))} {describe(worst.call)} by {duration(worst.seconds)}"
     if (count := len(late[worst_rank])) > 1:
         text += f", and {counted(count, 'call')} by {duration(totals[worst_rank])} in all"
-    return Finding("straggler", text, culprits, worst.call.issued, rank_calls([worst.call]))
+    return Finding(STRAGGLER, text, culprits, worst.call.issued, rank_calls([worst.call]))
 
 
 def _delays_at(round_: Round, calls: list[Call]) -> Iterator[_Delay]:

@@ -2,10 +2,13 @@
 
 import math
 
+from pgsim.base.words import named
+from pgsim.diagnosis.causes import OUT_OF_STEP, Cause
 from pgsim.diagnosis.findings import Finding, describe, rank_calls
 from pgsim.record.calls import Call
 from pgsim.record.history import Round
-from pgsim.words import named
+
+UNMATCHED = Cause("unmatched", is_wait=True, spoils_result=True, bug=OUT_OF_STEP)
 
 
 def unmatched_calls(round_: Round) -> tuple[list[Call], list[int]]:
@@ -32,4 +35,4 @@ def describe_unmatched(calls: list[Call], missing: list[int]) -> Finding:
     callers = sorted(call.rank for call in calls)
     text = f"{named(callers)} called {describe(calls[0])}, and {named(missing)} never matched it"
     minority = min(callers, missing, key=len) if len(callers) != len(missing) else []
-    return Finding("unmatched", text, minority, calls[0].issued, rank_calls(calls))
+    return Finding(UNMATCHED, text, minority, calls[0].issued, rank_calls(calls))

@@ -3,10 +3,13 @@
 import itertools
 from collections.abc import Iterable, Iterator
 
+from pgsim.base.words import named
+from pgsim.diagnosis.causes import Cause
 from pgsim.diagnosis.findings import Finding, describe, odd_ones, rank_calls
 from pgsim.record.calls import Call, Step
 from pgsim.record.history import Member, Round
-from pgsim.words import named
+
+VALUES = Cause("values", spoils_result=True, bug="the ranks' values differ")
 
 _SUMS = ("sum", "avg", "premul_sum")
 
@@ -29,7 +32,7 @@ def _different_result(round_: Round, before: float) -> Finding | None:
             who = f"{named(odd)} got another result" if odd else "the ranks got different results"
             time = min(meeting[rank].ended or 0 for rank in results)
             text = f"{who} from {describe(call)}"
-            return Finding("values", text, odd, time, rank_calls(meeting.values()))
+            return Finding(VALUES, text, odd, time, rank_calls(meeting.values()))
     return None
 
 
@@ -42,7 +45,9 @@ def _non_finite_input(round_: Round, before: float) -> Finding | None:
     givers = sorted(rank for rank, call in meeting.items() if call.gave_non_finite)
     text = f"{named(givers)} gave a NaN or an infinity to {describe(first)}"
     culprits = givers if len(givers) < len(meeting) else []
-    return Finding("values", text, culprits, first.entered or 0, rank_calls(meeting.values()))
+    return Finding(
+        VALUES, text, culprits, first.entered or 0, rank_calls(meeting.values()), gist="a NaN"
+    )
 
 
 def _origin_of_lasting_damage(member: Member, before: float) -> Call | None:
@@ -87,7 +92,7 @@ def _different_replicas(round_: Round, before: float) -> Finding | None:
             seen = {rank: weights[rank] for rank in ranks & weights.keys()}
             if len(set(seen.values())) > 1 and ((odd := odd_ones(seen)) or len(shared) > 1):
                 text = _describe_difference(number, seen, odd)
-                return Finding("values", text, odd, times[number, elements])
+                return Finding(VALUES, text, odd, times[number, elements])
         sides: dict[int, set[int]] = {}
         for rank, fingerprint in weights.items():
             sides.setdefault(fingerprint, set()).add(rank)
@@ -128,7 +133,7 @@ def _known_replicas_differ(round_: Round, before: float) -> Finding | None:
         text = _describe_difference(first, values, odd)
         if replicas not in have_agreed:
             text += "; these replicas never agreed"
-        finding = Finding("values", text, odd, earlier.seconds if earlier else time)
+        finding = Finding(VALUES, text, odd, earlier.seconds if earlier else time)
         if odd:
             return finding
         ties[replicas] = number, suspects, finding

@@ -3,24 +3,31 @@
 import dataclasses
 import math
 
+from pgsim.base.words import first_line
 from pgsim.diagnosis import failures, stale_store
 from pgsim.diagnosis.aborted import find_step_on_aborted_output
-from pgsim.diagnosis.divergence import find_divergence
+from pgsim.diagnosis.causes import NONE, UNKNOWN
+from pgsim.diagnosis.divergence import DIVERGENCE, find_divergence
 from pgsim.diagnosis.findings import Diagnosis, Finding, describe, rank_calls
 from pgsim.diagnosis.groups import find_group_mismatch
 from pgsim.diagnosis.habits import remarks_on
-from pgsim.diagnosis.stragglers import find_stragglers
+from pgsim.diagnosis.stragglers import STRAGGLER, find_stragglers
 from pgsim.diagnosis.unmatched import describe_unmatched, unmatched_calls
-from pgsim.diagnosis.values import find_wrong_values
-from pgsim.diagnosis.waits import WaitGraph
+from pgsim.diagnosis.values import VALUES, find_wrong_values
+from pgsim.diagnosis.waits import SILENT_DEVICE, WaitGraph
 from pgsim.record.calls import Call
-from pgsim.record.history import History, Round
-from pgsim.words import first_line
+from pgsim.record.history import History, IncidentKind, Round
 
 # A shorter wait is what any job that is stopped from outside is caught in.
 _SHORTEST_BLOCKAGE_SECONDS = 1
-_GIVING_UP = ("timeout", "watchdog_error", "peer_lost", "exception", "signal", "exit")
-_WAITING = ("unknown", "absent", "extra_call", "cycle", "unmatched")
+_GIVING_UP: tuple[IncidentKind, ...] = (
+    "timeout",
+    "watchdog_error",
+    "peer_lost",
+    "exception",
+    "signal",
+    "exit",
+)
 
 
 def diagnose(history: History, outcome: str) -> Diagnosis:
@@ -36,17 +43,17 @@ def diagnose(history: History, outcome: str) -> Diagnosis:
             find_stragglers(round_),
         ]
         findings += [dataclasses.replace(f, attempt=round_.attempt) for f in found if f]
-    causes = [finding for finding in findings if finding.cause != "straggler"]
+    causes = [finding for finding in findings if finding.cause is not STRAGGLER]
     causes = causes or (findings if outcome == "completed" else [])
     if not causes and outcome == "completed":
-        return Diagnosis([], "nothing went wrong among the ranks", "none")
+        return Diagnosis([], "nothing went wrong among the ranks", NONE)
     if not causes:
         text = "no rank failed or waited for another" if ranks_ever else "no process took a rank"
-        return Diagnosis([], f"unknown: {text}", "unknown", findings)
+        return Diagnosis([], f"unknown: {text}", UNKNOWN, findings)
     first = causes[0]
     # Values that differ on two sides name nobody, but the same damage may also show one-sidedly.
-    if first.cause == "values" and not first.culprits:
-        alike = (f for f in causes if f.cause == "values" and f.attempt == first.attempt)
+    if first.cause is VALUES and not first.culprits:
+        alike = (f for f in causes if f.cause is VALUES and f.attempt == first.attempt)
         first = next((finding for finding in alike if finding.culprits), first)
     return Diagnosis(first.culprits, first.summary, first.cause, findings)
 
@@ -59,14 +66,14 @@ def _troubles(round_: Round, alarm: float | None, ranks_ever: set[int]) -> list[
     before = math.inf if alarm is None else alarm
     ending, stuck = _ending_and_stuck_calls(round_, alarm, ranks_ever)
     divergence = find_divergence(round_, before, stuck)
-    if divergence and ending and ending.cause in _WAITING:
+    if divergence and ending and ending.cause.is_wait:
         divergence, ending = dataclasses.replace(divergence, waits=ending.waits), None
     is_unexplained = ending is not None and (
-        ending.cause == "unknown" or _failed_in_a_call(round_, ending)
+        ending.cause is UNKNOWN or _failed_in_a_call(round_, ending)
     )
     mismatch = find_group_mismatch(round_, is_unexplained=is_unexplained)
     if mismatch and (
-        is_unexplained or ending is None or ending.cause in (*_WAITING, "silent_device")
+        is_unexplained or ending is None or ending.cause.is_wait or ending.cause is SILENT_DEVICE
     ):
         divergence, ending = None, None
     # What comes of a mismatch is wrong on every rank.
@@ -89,13 +96,13 @@ def _ending_and_stuck_calls(
 
 def _failed_in_a_call(round_: Round, finding: Finding) -> bool:
     lasts = (round_.members[rank].calls[-1:] for rank in finding.culprits if rank in round_.members)
-    return finding.cause in ("exception", "signal") and any(
+    return finding.cause in (failures.EXCEPTION, failures.SIGNAL) and any(
         c.failed for last in lasts for c in last
     )
 
 
 def _with_remarks(round_: Round, finding: Finding, stuck: list[Call]) -> Finding:
-    if finding.cause not in (*_WAITING, "divergence", "silent_device"):
+    if not finding.cause.is_wait and finding.cause not in (DIVERGENCE, SILENT_DEVICE):
         return finding
     # The culprit's own calls say most.
     meetings = dict.fromkeys(call.meeting for call in stuck)
@@ -119,7 +126,7 @@ def _ending(round_: Round, graph: WaitGraph, alarm: float, ranks_ever: set[int])
     )
     links = round_.incidents("link_failed")
     if links and not (own and own.seconds < links[0][0].time):
-        return Finding("link", first_line(links[0][0].text), [], links[0][0].time)
+        return Finding(failures.LINK, first_line(links[0][0].text), [], links[0][0].time)
     if own and came_first:
         noticed = round_.incidents("timeout", "dump_signal", "dismissed")
         later = WaitGraph(round_, max(noticed[0][0].time, alarm), ranks_ever) if noticed else graph
@@ -133,11 +140,11 @@ def _ending(round_: Round, graph: WaitGraph, alarm: float, ranks_ever: set[int])
     if graph.calls:
         call = min(graph.calls, key=lambda call: call.issued)
         text = f"unknown: {describe(call)} did not complete, though no rank is seen to be missing"
-        return Finding("unknown", text, [], call.issued, rank_calls(graph.calls)[:8])
+        return Finding(UNKNOWN, text, [], call.issued, rank_calls(graph.calls)[:8])
     if gave_up:
         incident, member = gave_up[0]
         text = failures.describe_incident(incident, [member.rank])
         return Finding(
-            "unknown", f"unknown: {text}, but no rank is seen to have held it up", [], alarm
+            UNKNOWN, f"unknown: {text}, but no rank is seen to have held it up", [], alarm
         )
     return None

@@ -3,12 +3,18 @@
 import graphlib
 from dataclasses import dataclass
 
+from pgsim.base.words import named
+from pgsim.diagnosis.causes import OUT_OF_STEP, Cause
 from pgsim.diagnosis.failures import SHORTEST_WAIT_SECONDS
 from pgsim.diagnosis.findings import Finding, Wait, describe, odd_ones, rank_calls
 from pgsim.diagnosis.stacks import Frame, describe_place, stack_at
 from pgsim.record.calls import Call, Stage
 from pgsim.record.history import Member, Round
-from pgsim.words import named
+
+ABSENT = Cause("absent", is_wait=True, bug=OUT_OF_STEP)
+EXTRA_CALL = Cause("extra_call", is_wait=True, bug=OUT_OF_STEP)
+CYCLE = Cause("cycle", is_wait=True, bug=OUT_OF_STEP)
+SILENT_DEVICE = Cause("silent_device", is_direct=True, bug="a device sends nothing")
 
 _LEAVING = "destroy_process_group"
 
@@ -72,7 +78,7 @@ class WaitGraph:
             cause, summary, culprits = self._explain_cycle(cycle)
         else:
             return None
-        stack = self._stack_of(culprits[0]) if cause == "absent" else []
+        stack = self._stack_of(culprits[0]) if cause is ABSENT else []
         return Finding(
             cause, summary, culprits, since, waits=self.waits(), stack=list(map(str, stack))
         )
@@ -125,11 +131,11 @@ class WaitGraph:
             return rank not in self._ranks_ever
         return member.would_show_a_call_at(call.issued)
 
-    def _explain_roots(self, roots: list[int]) -> tuple[str, str, list[int]]:
+    def _explain_roots(self, roots: list[int]) -> tuple[Cause, str, list[int]]:
         if self._held:
             call = min(self._held.values(), key=lambda call: call.issued)
             text = f"{named(self._held)} called {describe(call)}, but the device sent nothing"
-            return "silent_device", text, roots
+            return SILENT_DEVICE, text, roots
         edge = min(
             (edge for edge in self._edges if set(edge.on) & set(roots)),
             key=lambda edge: edge.call.issued,
@@ -137,18 +143,18 @@ class WaitGraph:
         callers = sorted(self._round.meetings[edge.call.meeting].keys() - roots)
         if len(callers) < len(roots) and all(map(self._has_finished, roots)):
             text = f"{named(callers)} called {describe(edge.call)} after the others had finished"
-            return "extra_call", text, callers
+            return EXTRA_CALL, text, callers
         missing = [rank for rank in edge.on if rank in roots]
         if self._stage(self._round.meetings[edge.call.meeting].get(missing[0])) != Stage.ABSENT:
             text = f"{named(missing)} called {describe(edge.call)}, but it never got to the device"
-            return "silent_device", text, roots
+            return SILENT_DEVICE, text, roots
         text = f"{named(missing)} never called {describe(edge.call)}"
         if edge.call.is_transfer:
             owed = "send" if edge.call.site.op == "recv" else "recv"
             waiting = f"{named(callers)} waits for in {describe(edge.call)}"
             text = f"{named(missing)} never called the {owed} that {waiting}"
         whereabouts = self._whereabouts(missing[0], edge.call, len(missing) > 1)
-        return "absent", f"{text}; {whereabouts}", roots
+        return ABSENT, f"{text}; {whereabouts}", roots
 
     def _has_finished(self, rank: int) -> bool:
         member = self._round.members.get(rank)
@@ -183,7 +189,7 @@ class WaitGraph:
             return sorted(_reachable(start, awaited) & _reachable(start, waiting))
         return []
 
-    def _explain_cycle(self, cycle: list[int]) -> tuple[str, str, list[int]]:
+    def _explain_cycle(self, cycle: list[int]) -> tuple[Cause, str, list[int]]:
         waits = [wait for wait in self.waits(only_on=cycle) if set(wait.call.ranks) & set(cycle)]
         places = {
             rank: (wait.call.op, wait.call.group, wait.call.source)
@@ -194,7 +200,7 @@ class WaitGraph:
         listed = "; ".join(
             f"{named(wait.call.ranks)} in {describe(wait.call)}" for wait in waits[:4]
         )
-        return "cycle", f"{named(cycle)} wait for each other: {listed}", odd_ones(places)
+        return CYCLE, f"{named(cycle)} wait for each other: {listed}", odd_ones(places)
 
 
 def _reachable(start: int, neighbours: dict[int, set[int]]) -> set[int]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from pgsim.base.values import duration, flag, one_of, whole_number
 from pgsim.faults import values
 
 OPS = (
@@ -75,7 +76,7 @@ class Kind:
         return {key.name: key for key in (*TRIGGER_KEYS, *self.own_keys)}
 
 
-_COUNT = values.whole_number(1)
+_COUNT = whole_number(1)
 TRIGGER_KEYS = (
     Key(
         "rank",
@@ -98,13 +99,13 @@ TRIGGER_KEYS = (
         "From 1. A step starts at the first training forward after an optimizer has stepped",
         _COUNT,
     ),
-    Key("phase", "backward", f"{', '.join(PHASES[:-1])} or {PHASES[-1]}", values.one_of(PHASES)),
+    Key("phase", "backward", f"{', '.join(PHASES[:-1])} or {PHASES[-1]}", one_of(PHASES)),
     Key(
         "call", "save_checkpoint", "A Python function, as name or module:qualname", values.function
     ),
     Key("after", "30s", "Time since the job started, or the id of a fault", values.delay),
     Key("id", "first", "A name for another fault's after", values.fault_id),
-    Key("attempt", "2", "The Nth process to take the rank", values.whole_number(1, 10**9)),
+    Key("attempt", "2", "The Nth process to take the rank", whole_number(1, 10**9)),
     Key("p", "0.01", "A seeded chance for each event that matches", values.chance),
     Key("nth", "2", "The Nth event in a process that matches all the other keys", _COUNT),
     Key(
@@ -118,13 +119,13 @@ TRIGGER_KEYS = (
 
 
 def _lasting(meaning: str = "How long it lasts. Default: for ever", **lacking: str) -> Key:
-    return Key("for", "30s", meaning, values.duration, lacking={"*": lacking})
+    return Key("for", "30s", meaning, duration, lacking={"*": lacking})
 
 
 def _choice(name: str, meaning: str, *choices: str, **lacking: Reasons) -> Key:
     listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
     text = f"{meaning}: {listed}"
-    return Key(name, choices[1], text, values.one_of(choices), choices[0], lacking)
+    return Key(name, choices[1], text, one_of(choices), choices[0], lacking)
 
 
 _NO_DEVICE = "Gloo has no device"
@@ -182,7 +183,7 @@ _ALL_KINDS = (
     Kind(
         "slow",
         "The device takes longer over the collective",
-        (Key("by", "1s", "How much longer", values.duration, default="200ms"),),
+        (Key("by", "1s", "How much longer", duration, default="200ms"),),
         trigger="collective",
     ),
     Kind(
@@ -228,7 +229,7 @@ _ALL_KINDS = (
     Kind(
         "stall",
         "The calling thread blocks in native code, where no Python signal handler runs",
-        (_lasting(), Key("gil", "true", "Whether it holds the GIL", values.flag, default="false")),
+        (_lasting(), Key("gil", "true", "Whether it holds the GIL", flag, default="false")),
     ),
     Kind(
         "raise",
@@ -238,7 +239,7 @@ _ALL_KINDS = (
     Kind(
         "exit",
         "The process exits at once, with no clean-up",
-        (Key("code", "3", "Its status", values.whole_number(0, 255), default="1"),),
+        (Key("code", "3", "Its status", whole_number(0, 255), default="1"),),
         interrupts=True,
     ),
     Kind(
@@ -259,7 +260,7 @@ _ALL_KINDS = (
         "error unless it heals first",
         (
             Key("between", "0,1", "The two hosts", values.host_pair, default="0,1"),
-            Key("detect", "5s", "How long its ends retry", values.duration, default="30s"),
+            Key("detect", "5s", "How long its ends retry", duration, default="30s"),
             _lasting(),
         ),
         interrupts=True,

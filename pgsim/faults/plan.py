@@ -4,21 +4,18 @@ import functools
 import hashlib
 import json
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
-from pgsim.errors import NewerFormatError, UsageError
+from pgsim.base.errors import NewerFormatError, UsageError
+from pgsim.base.values import MAX_HOSTS, choices_for, parse_option, shown, whole_number
 from pgsim.faults.plan_file import read_document
 from pgsim.faults.spec import Fault, FaultInput, parse_fault
-from pgsim.faults.values import MAX_HOSTS, choices_for, shown, whole_number
 
 FORMAT = 1
 MAX_FAULTS = 1000
 _KEYS = ("faults", "seed", "hosts", "format")
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -93,13 +90,6 @@ class Plan:
         faults = [fault.canonical() for fault in self.faults]
         plan = {"format": FORMAT, "seed": self.seed, "hosts": self.hosts, "faults": faults}
         return json.dumps(plan, indent=2) + "\n"
-
-
-def parse_option(name: str, value: object, parse: Callable[[str], T]) -> T:
-    try:
-        return parse(str(value).strip())
-    except ValueError as choices:
-        raise UsageError(f"{name} is {shown(value)}; expected {choices}") from None
 
 
 def make_plan(

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import yaml
 
-from pgsim.errors import UsageError
-from pgsim.faults.values import shown
+from pgsim.base.errors import UsageError
+from pgsim.base.values import shown
 
 MAX_BYTES = 256 << 10
 MAX_VALUES = 50_000

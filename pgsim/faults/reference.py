@@ -31,9 +31,8 @@ def tables() -> list[Table]:
 
 
 def _describe(key: Key) -> tuple[str, str]:
-    return f"{key.name}={key.example}", key.meaning + f". Default: {key.default}" * bool(
-        key.default
-    )
+    meaning = f"{key.meaning}. Default: {key.default}" if key.default else key.meaning
+    return f"{key.name}={key.example}", meaning
 
 
 def as_markdown(table: Table) -> str:

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, cast
 
-from pgsim.errors import UsageError
+from pgsim.base.errors import UsageError
+from pgsim.base.values import MAX_COUNT, choices_for, shown
 from pgsim.faults.catalogue import KINDS, Kind
-from pgsim.faults.values import MAX_COUNT, Ranks, choices_for, shown
+from pgsim.faults.values import Ranks
 
 FaultInput = str | Mapping[str, object]
 
@@ -65,7 +66,7 @@ class Fault:
             if (value := self.value(name)) is not None:
                 reasons = key.lacking.get(str(value)) or key.lacking.get("*", {})
                 parts.append((f"{self.kind.name} with {name}={_format(value)}", reasons))
-        targets = [device, *["hardware", f"{device} hardware"] * hardware]
+        targets = [device, "hardware", f"{device} hardware"] if hardware else [device]
         for (what, reasons), target in itertools.product(parts, targets):
             if target in reasons:
                 self.refuse(f"{what} cannot be given on {target}: {reasons[target]}")

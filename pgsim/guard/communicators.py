@@ -17,6 +17,8 @@ _SECONDS_TO_FINISH = 0.5
 
 withholding: "weakref.WeakSet[Any]" = weakref.WeakSet()
 """Backends under `simulate_timeout()`. A wait for their work blocks though the device is idle."""
+hands_on: "weakref.WeakSet[Any]" = weakref.WeakSet()
+"""The backends of SimulatedProcessGroups, of which torch keeps no list."""
 _helpers: "weakref.WeakSet[threading.Thread]" = weakref.WeakSet()
 
 
@@ -79,7 +81,6 @@ def _nccl_backends() -> list[Any]:
     c10d = sys.modules.get("torch.distributed.distributed_c10d")
     groups = list(c10d._world.pg_map) if c10d and hasattr(c10d, "_world") else []
     backends = [group._get_backend(device) for group in groups for device in group._device_types]
-    if (module := sys.modules.get("pgsim.rank.simulation")) and module.Simulation.current:
-        backends += module.Simulation.current.hands_on_backends
+    backends += hands_on
     unwrapped = {id(b := getattr(backend, "wrapped_pg", backend)): b for backend in backends}
     return [backend for backend in unwrapped.values() if "nccl" in backend.name()]

@@ -11,9 +11,9 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import ParamSpec, TypeVar
 
-from pgsim.faults import values
-from pgsim.faults.plan import parse_option
-from pgsim.timeout import timeout
+from pgsim.base import values
+from pgsim.base.values import parse_option
+from pgsim.guard.deadline import timeout
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -1,1 +1,1 @@
-"""Running a job from outside: its processes, its folder and its report."""
+"""Checks a run's options, and supervises its job from outside."""

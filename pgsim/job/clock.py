@@ -1,16 +1,16 @@
 """The job's clock, and the thread that leaps it. csrc/conductor does the work."""
 
-import contextlib
 import ctypes
 import enum
-import json
 import mmap
 import os
 import threading
 from collections.abc import Callable
 
-from pgsim.job.folder import RunFolder
 from pgsim.native.libraries import Libraries
+from pgsim.record import events
+from pgsim.record.folder import RunFolder
+from pgsim.record.log import log
 
 
 class _News(enum.IntEnum):
@@ -70,7 +70,7 @@ class JobClock:
             if kind == _News.DOUBT:
                 self._doubt = text
             if kind in (_News.NOTE, _News.REMARK):
-                _log_note(folder, text)
+                log(events.Note(text), folder)
             if kind in (_News.NOTE, _News.PASSING):
                 # A reader that has stopped must not stop the clock.
                 threading.Thread(target=self._say, args=[text], daemon=True).start()
@@ -93,10 +93,4 @@ class JobClock:
     def explain_failure(self, folder: RunFolder) -> None:
         """Notes a wait that skipping may have cut short. Call after the `with` block."""
         if self._doubt:
-            _log_note(folder, self._doubt)
-
-
-def _log_note(folder: RunFolder, text: str) -> None:
-    event = {"event": "note", "pid": os.getpid(), "text": text}
-    with contextlib.suppress(OSError), open(folder.job / "events.jsonl", "ab", 0) as events:
-        events.write(json.dumps(event).encode() + b"\n")
+            log(events.Note(self._doubt), folder)

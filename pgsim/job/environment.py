@@ -6,15 +6,16 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from pgsim.errors import PgsimError
-from pgsim.job.folder import RunFolder
+from pgsim.base.errors import PgsimError
+from pgsim.base.paths import BOOT_FOLDER
 from pgsim.native.libraries import Libraries
+from pgsim.record.folder import RunFolder
+from pgsim.vendors import VENDORS
 
-_BOOT = Path(__file__).resolve().parent.parent / "_boot"
 _TUNING = (
     *("TORCH_", "PYTORCH_", "TORCHELASTIC_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "PYTHONHASHSEED"),
-    *("NCCL_", "HCCL_", "GLOO_", "CUDA_", "CUBLAS_", "ASCEND_", "ACL_", "TASK_QUEUE_", "OMP_"),
-    *("USE_LIBUV", "INTERNLM_"),
+    *("OMP_", "USE_LIBUV", "INTERNLM_"),
+    *(prefix for vendor in VENDORS for prefix in vendor.tuning_prefixes),
 )
 
 
@@ -34,10 +35,11 @@ def with_own_programs(base: Mapping[str, str]) -> dict[str, str]:
 def job_environment(
     base: Mapping[str, str], folder: RunFolder, libraries: Libraries
 ) -> dict[str, str]:
+    boot = BOOT_FOLDER.resolve()
     environment = {
         **base,
         "PGSIM_JOB": str(folder.job),
-        "PGSIM_BOOT": str(_BOOT),
+        "PGSIM_BOOT": str(boot),
         "PGSIM_SCRATCH": str(folder.scratch),
     }
     environment.pop("PGSIM_LAUNCHED", None)  # This run may itself be part of a job.
@@ -48,7 +50,7 @@ def job_environment(
         others = environment.get(name, "").split(os.pathsep) if environment.get(name) else []
         environment[name] = os.pathsep.join(dict.fromkeys([str(entry), *others]))
 
-    prepend("PYTHONPATH", _BOOT)
+    prepend("PYTHONPATH", boot)
     if re.search(r"\s", str(libraries.preload)):
         # The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
         prepend("LD_LIBRARY_PATH", libraries.preload.parent)

@@ -3,51 +3,21 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import psutil
 
-from pgsim.job.folder import RunFolder
-from pgsim.job.ranks import rank_results
-from pgsim.job.state import JobState, read_state
-from pgsim.rank.clock import STACKS_SIGNAL
+from pgsim.record import events
+from pgsim.record.counters import Count
+from pgsim.record.folder import STACKS_SIGNAL, RunFolder
+from pgsim.record.processes import rank_results
+from pgsim.record.state import JobState, read_state
+from pgsim.report.stuck import StuckRank
+from pgsim.vendors import VENDORS
 
 _SECONDS_FOR_A_STACK = 2
 _LOOKS = 10
 # The routine waits of torch's watchdogs and monitors.
-_HOUSEKEEPING_THREADS = ("pt_nccl_", "hccl_watchdog")
-
-
-@dataclass(frozen=True)
-class StuckRank:
-    rank: int
-    pid: int
-    timer_seconds: float | None
-    """Until its next one-off timer fires, such as a sleep or a store's timeout."""
-    collective_in_flight: bool
-    """If so, its group's timeout is running too."""
-    stack: str
-    """Of every Python thread. Empty if the process could not give it, as when it is stopped."""
-    computing: bool = False
-    """Whether a thread of it, or of a process under it, was running."""
-    stopped: bool = False
-    awaited: str | None = None
-    """What its main thread waits for, if that is more than a lock or a timer of known length."""
-
-
-def describe_wait(rank: StuckRank) -> str:
-    """As in "stuck with no timer"."""
-    if rank.stopped:
-        return "stopped by a signal"
-    if rank.computing:
-        return "still computing, or spinning"
-    if rank.collective_in_flight:
-        return "stuck until a timer fires: the timeout of a collective in flight"
-    if rank.awaited:
-        return f"waiting for {rank.awaited}"
-    if rank.timer_seconds is not None:
-        return f"stuck until a timer fires, in {rank.timer_seconds:.0f} s"
-    return "stuck with no timer"
+_HOUSEKEEPING_THREADS = tuple(name for vendor in VENDORS for name in vendor.housekeeping_threads)
 
 
 def find_stuck_ranks(folder: RunFolder, root: int) -> list[StuckRank]:
@@ -58,17 +28,18 @@ def find_stuck_ranks(folder: RunFolder, root: int) -> list[StuckRank]:
         for result in sorted(rank_results(state), key=lambda result: result.rank)
         if result.pid in alive and result.exit_code is None and result.signal is None
     ]
+    awaited = {event.process: event.what for event in state.all(events.Awaited)}
     computing = _computing([alive[result.pid] for result in ranks])
     return [
         StuckRank(
             result.rank,
             result.pid,
             _next_timer(state, result.pid),
-            state.counters[f"in_flight/{result.pid}"] > 0,
+            state.counters.get(Count.IN_FLIGHT, result.pid) > 0,
             _ask_for_stack(folder, alive[result.pid]),
             computing=result.pid in computing,
             stopped=_status(alive[result.pid]) == psutil.STATUS_STOPPED,
-            awaited=next(iter(state.distinct("awaited", "what", process=result.pid)), None),
+            awaited=awaited.get(result.pid),
         )
         for result in ranks
     ]
@@ -101,16 +72,14 @@ def _status(process: psutil.Process) -> str | None:
 
 
 def _next_timer(state: JobState, pid: int) -> float | None:
-    timers = state.of_kind("timer", process=pid)
-    lengths = (
-        t["milliseconds"] for t in timers if not t["thread"].startswith(_HOUSEKEEPING_THREADS)
-    )
+    timers = (timer for timer in state.all(events.Timer) if timer.process == pid)
+    lengths = (t.milliseconds for t in timers if not t.thread.startswith(_HOUSEKEEPING_THREADS))
     return min((length / 1000 for length in lengths), default=None)
 
 
 def _ask_for_stack(folder: RunFolder, process: psutil.Process) -> str:
     """The ranks share one file, so they are asked in turn."""
-    with contextlib.suppress(psutil.Error, OSError), open(folder.job / "stacks", "rb") as stacks:
+    with contextlib.suppress(psutil.Error, OSError), open(folder.stacks, "rb") as stacks:
         if _catches(process.pid, STACKS_SIGNAL) and process.status() != psutil.STATUS_STOPPED:
             stacks.seek(0, 2)
             process.send_signal(STACKS_SIGNAL)

@@ -4,20 +4,20 @@ import dataclasses
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from pgsim.errors import UsageError
+from pgsim.base.errors import UsageError
+from pgsim.base.paths import SPAWNED_RANK_SCRIPT
+from pgsim.base.secrets import HIDDEN
+from pgsim.base.words import named, printable
+from pgsim.diagnosis.causes import UNKNOWN
 from pgsim.faults.spec import parse_fault
 from pgsim.job.environment import tuning_in
-from pgsim.job.folder import RunFolder
-from pgsim.job.private import Private, read_private
-from pgsim.job.report import FaultResult, Run
-from pgsim.job.request import JOB_OPTIONS, PathLike, Request, make_request
-from pgsim.job.secrets import HIDDEN
-from pgsim.job.spawn import CALL_FILE, RANK_SCRIPT
-from pgsim.job.stored import load
+from pgsim.job.request import PathLike, Request, make_request
 from pgsim.job.supervisor import run_request
-from pgsim.words import named, printable
+from pgsim.record.folder import RunFolder
+from pgsim.report.private import Private, read_private
+from pgsim.report.run import FaultResult, Run
+from pgsim.report.stored import load
 
 
 def replay(folder: PathLike, *, out: PathLike | None = None, echo: bool = False) -> Run:
@@ -31,24 +31,19 @@ def replay(folder: PathLike, *, out: PathLike | None = None, echo: bool = False)
 def request_to_repeat(earlier: Run, out: PathLike | None) -> Request:
     if out is not None and Path(out).resolve().is_relative_to(earlier.folder.resolve()):
         raise UsageError(f"out is {str(out)!r}, in the run to replay; expected another folder")
-    options: dict[str, Any] = {
-        name: earlier.options[name]
-        for name in {*JOB_OPTIONS, "expect"} - {"hosts"}  # Those are in the plan.
-        if earlier.options.get(name) is not None
-    }
-    call = RunFolder(earlier.folder).job / CALL_FILE
-    recorded = read_private(RunFolder(earlier.folder)) or _from_the_report(earlier)
+    folder = RunFolder(earlier.folder)
+    call = folder.spawned_call.read_bytes() if folder.spawned_call.exists() else None
+    recorded = read_private(folder) or _from_the_report(earlier)
     untuned = {name: os.environ[name] for name in os.environ.keys() - tuning_in(os.environ)}
     request = make_request(
-        [RANK_SCRIPT] if call.exists() else recorded.command,
-        plan=earlier.folder / "plan.json",
+        recorded.command if call is None else [SPAWNED_RANK_SCRIPT],
+        plan=folder.plan,
         out=out,
         cwd=earlier.cwd,
         env={**untuned, **recorded.environment},
-        **options,
+        **earlier.options,
     )
-    attachments = {CALL_FILE: call.read_bytes()} if call.exists() else {}
-    return dataclasses.replace(request, attachments=attachments)
+    return dataclasses.replace(request, spawned_call=call)
 
 
 def _from_the_report(earlier: Run) -> Private:
@@ -78,7 +73,7 @@ def _differences(earlier: Run, later: Run) -> Iterator[str]:
         named(run.diagnosis.culprits) if run.diagnosis.culprits else "nobody"
         for run in (earlier, later)
     ]
-    if earlier.diagnosis.cause != "unknown" and culprits[0] != culprits[1]:
+    if earlier.diagnosis.cause is not UNKNOWN and culprits[0] != culprits[1]:
         yield f"the diagnosis named {culprits[0]}, and now names {culprits[1]}"
     for name, version in earlier.versions.items():
         if earlier.outcome != later.outcome and later.versions.get(name) != version:

@@ -6,32 +6,36 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import timedelta
 
-from pgsim.errors import Interrupted, RunError
+from pgsim.base.errors import Interrupted
+from pgsim.base.process_tree import ProcessTree
+from pgsim.base.secrets import Secrets
+from pgsim.base.streams import fill_closed_streams
+from pgsim.base.words import printable
 from pgsim.faults.plan import Plan
 from pgsim.faults.spec import FaultInput
 from pgsim.job.clock import JobClock
-from pgsim.job.conclusion import conclude, write_setup
 from pgsim.job.environment import job_environment
-from pgsim.job.folder import RunFolder, open_run_folder, unwritable
-from pgsim.job.hang import StuckRank, find_stuck_ranks
-from pgsim.job.output import Outlet, OutputLog, OutputRelay, outlets_to_own_streams
-from pgsim.job.private import write_private
-from pgsim.job.process_tree import ProcessTree
-from pgsim.job.report import Run
+from pgsim.job.hang import find_stuck_ranks
+from pgsim.job.out_folder import open_run_folder, unwritable
+from pgsim.job.relay import Outlet, OutputLog, OutputRelay, outlets_to_own_streams
 from pgsim.job.request import PathLike, Request, make_request
-from pgsim.job.secrets import Secrets
-from pgsim.job.state import WHOLE_MARK, collect_state, create_state, note_keeper
-from pgsim.job.summary import summarize, why_it_fails
-from pgsim.job.verdict import Ending, describe_loss
+from pgsim.job.setup import write_for_a_replay, write_for_the_job
 from pgsim.native.build import ensure_built
 from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
+from pgsim.record import events
+from pgsim.record.counters import trim_counters
+from pgsim.record.folder import RunFolder, write_whole
 from pgsim.record.history import History
-from pgsim.streams import fill_closed_streams
-from pgsim.views import write_views
-from pgsim.words import printable
+from pgsim.record.log import log
+from pgsim.record.state import read_state
+from pgsim.report.conclusion import conclude
+from pgsim.report.run import Run, RunError
+from pgsim.report.stuck import StuckRank
+from pgsim.report.summary import summarize, why_it_fails
+from pgsim.report.verdict import Ending, describe_loss
+from pgsim.report.views import write_views
 
 # How long an interrupted job has to end by itself. A second interrupt cuts it short.
 INTERRUPT_GRACE_SECONDS = 5
@@ -42,18 +46,6 @@ def run(
     *,
     faults: Iterable[FaultInput] | FaultInput = (),
     plan: PathLike | None = None,
-    world_size: int | None = None,
-    restarts: int | None = None,
-    device: str | None = None,
-    hardware: bool = False,
-    hosts: int | None = None,
-    mismatch: str | None = None,
-    send_buffer: int | str | None = None,
-    devices: int | None = None,
-    device_memory: int | str | None = None,
-    clock: str | None = None,
-    deadline: float | str | timedelta | None = None,
-    allow_unsimulated: Iterable[str] | str = (),
     seed: int | None = None,
     expect: str | None = None,
     out: PathLike | None = None,
@@ -61,6 +53,7 @@ def run(
     env: Mapping[str, str] | None = None,
     echo: bool = False,
     check: bool = True,
+    **options: object,
 ) -> Run:
     """Runs `command` as `pgsim run` does. The keywords are its options; `world_size` is `-n`.
 
@@ -69,32 +62,23 @@ def run(
     Afterwards, unless `check` is false, it raises RunError if the run has `errors` or misses
     `expect`.
     """
+    __tracebackhide__ = True  # pytest would print the arguments, which may hold secrets.
     request = make_request(
         command,
         faults=faults,
         plan=plan,
-        world_size=world_size,
-        restarts=restarts,
-        device=device,
-        hardware=hardware,
-        hosts=hosts,
-        mismatch=mismatch,
-        send_buffer=send_buffer,
-        devices=devices,
-        device_memory=device_memory,
-        clock=clock,
-        deadline=deadline,
-        allow_unsimulated=allow_unsimulated,
         seed=seed,
         expect=expect,
         out=out,
         cwd=cwd,
         env=env,
+        **options,
     )
     return run_request(request, echo=echo, check=check)
 
 
 def run_request(request: Request, *, echo: bool, check: bool, loads_values: bool = False) -> Run:
+    __tracebackhide__ = True
     result = supervise(request, outlets_to_own_streams() if echo else [])
     if result.interrupted_by:
         raise KeyboardInterrupt
@@ -108,56 +92,58 @@ def run_request(request: Request, *, echo: bool, check: bool, loads_values: bool
 
 def supervise(request: Request, outlets: list[Outlet]) -> Run:
     fill_closed_streams()
-    torch, libraries = find_torch(request.device), ensure_built(request.device)
+    torch, libraries = find_torch(request.options.device), ensure_built(request.options.device)
     secrets = Secrets.of(request.command, request.environment)
     with open_run_folder(request.out) as folder:
         try:
-            create_state(folder, request, torch, libraries)
-            setup = write_setup(folder, request, torch, secrets)
-            write_private(folder, request)
-            folder.write("plan.json", request.plan.to_json())
-            log = OutputLog(folder.output)
+            write_for_the_job(folder, request, torch, libraries)
+            setup = write_for_a_replay(folder, request, torch, secrets)
+            output = OutputLog(folder.output)
         except OSError as error:
             raise unwritable(error, folder.path) from None
-        with contextlib.closing(log):
-            ending = _run_to_end(request, folder, libraries, log, outlets)
+        with contextlib.closing(output):
+            ending = _run_to_end(request, folder, libraries, output, outlets)
         with contextlib.suppress(OSError):
             folder.scratch.rmdir()  # Unless the job has used it.
-        state = collect_state(folder).hiding(secrets)
+        trim_counters(folder.counters)
+        state = read_state(folder).hiding(secrets)
 
         def result_with(problems: list[str]) -> tuple[Run, Plan, History]:
             ended = dataclasses.replace(ending, problems=problems)
             result, plan, history = conclude(folder, setup, request.plan, state, ended)
-            return dataclasses.replace(result, output_bytes_dropped=log.dropped), plan, history
+            return dataclasses.replace(result, output_bytes_dropped=output.dropped), plan, history
 
-        result, plan, history = result_with(problems := _problems_of(folder, log))
+        result, plan, history = result_with(problems := _problems_of(folder, output))
         try:
             folder.path.mkdir(parents=True, exist_ok=True)
             folder.output.touch()
-            folder.write("plan.json", plan.to_json())
+            write_whole(folder.plan, plan.to_json())
             write_views(result, history, secrets)
             # Last, so that a folder with a report is whole.
-            folder.write("report.json", result.to_json())
+            write_whole(folder.report, result.to_json())
         except OSError as error:
             problem = f"the report could not be written to {folder.path}: {error.strerror}"
             result, _, _ = result_with([*problems, problem])
         return result
 
 
-def _problems_of(folder: RunFolder, log: OutputLog) -> list[str]:
-    events = folder.job / "events.jsonl"
-    if not folder.is_run or not events.exists():
+def _problems_of(folder: RunFolder, output: OutputLog) -> list[str]:
+    if not folder.is_run or not folder.events.exists():
         return [
             f"the run's folder {folder.path} was removed while the job ran, and the record with "
             "it. Fix: give --out a folder that the job does not clear"
         ]
-    if not (folder.job / WHOLE_MARK).exists() or not log.is_whole:
-        return [describe_loss(events.stat().st_size)]
+    if not folder.whole_mark.exists() or not output.is_whole:
+        return [describe_loss(folder.events.stat().st_size)]
     return []
 
 
 def _run_to_end(
-    request: Request, folder: RunFolder, libraries: Libraries, log: OutputLog, outlets: list[Outlet]
+    request: Request,
+    folder: RunFolder,
+    libraries: Libraries,
+    output: OutputLog,
+    outlets: list[Outlet],
 ) -> Ending:
     environment = job_environment(request.environment, folder, libraries)
     started = time.monotonic()
@@ -176,9 +162,9 @@ def _run_to_end(
             with contextlib.suppress(OSError):
                 outlet.write(f"pgsim: {printable(line)}\n".encode())
 
-    clock = JobClock(libraries, skips=request.clock == "skip", say=say)
+    clock = JobClock(libraries, skips=request.options.clock == "skip", say=say)
     with (
-        OutputRelay(log, outlets) as relay,
+        OutputRelay(output, outlets) as relay,
         ProcessTree(
             request.launch_command(folder.scratch),
             {**environment, **clock.environment},
@@ -187,8 +173,8 @@ def _run_to_end(
         ) as tree,
         clock,
     ):
-        note_keeper(folder, tree.root)
-        clock.conduct(folder, tree.root, request.deadline, end_hung_job)
+        log(events.Keeper(pid=tree.root), folder)
+        clock.conduct(folder, tree.root, request.options.deadline, end_hung_job)
         interrupt = _wait_unless_interrupted(tree)
         return_code, seconds = tree.wait(), time.monotonic() - started
     if return_code != 0 or stuck is not None:

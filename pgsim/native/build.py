@@ -17,14 +17,15 @@ from pathlib import Path
 
 import platformdirs
 
-from pgsim.errors import PgsimError
-from pgsim.job.process_tree import ProcessTree
-from pgsim.locks import locked_folder
+from pgsim.base.errors import PgsimError
+from pgsim.base.locks import locked_folder
+from pgsim.base.paths import PACKAGE_FOLDER
+from pgsim.base.process_tree import ProcessTree
 from pgsim.native import pruning, toolchain
 from pgsim.native.installation import Torch, describe_for_cmake, find_torch, header_versions
 from pgsim.native.libraries import Libraries
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+_PACKAGE = PACKAGE_FOLDER.resolve()
 # A wheel carries the C++ sources and the libraries that need no torch. A checkout builds both.
 _IN_WHEEL = (_PACKAGE / "_source").is_dir()
 _SOURCE = _PACKAGE / "_source" if _IN_WHEEL else _PACKAGE.parent
@@ -84,7 +85,9 @@ def ensure_built(device: str | None = None) -> Libraries:
     except _BuildError as error:
         cause = "It needs GCC 11, Clang 16 or newer; `pgsim doctor` shows what was found."
         if torch.warning:
-            cause = f"The likely cause is that {torch.warning}. Fix: {torch.get_tested_version}"
+            cause = (
+                f"The likely cause is that {torch.warning}. Fix: {torch.vendor.get_tested_wheels}"
+            )
         raise PgsimError(f"the build failed. {cause}\n{error}") from None
     return libraries
 

@@ -3,21 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-_CANN = (
-    "ascendcl",
-    "hccl",
-    "acl_op_compiler",
-    "ge_runner",
-    "graph",
-    "acl_tdt_channel",
-    "opapi",
-    "mspti",
-)
-_STAND_INS = {
-    "cuda": ["libcuda.so.1", "libnvidia-ml.so.1"],
-    "npu": [f"lib{name}.so" for name in _CANN],
-    "cpu": [],
-}
+from pgsim.vendors import vendor_of
 
 
 @dataclass(frozen=True)
@@ -42,7 +28,7 @@ class Libraries:
     @property
     def stand_ins(self) -> list[Path]:
         """In the order of loading, under the names of the vendor's own libraries."""
-        return [self.torch_folder / name for name in _STAND_INS[self.device]]
+        return [self.torch_folder / name for name in vendor_of(self.device).stand_ins]
 
     @property
     def operators(self) -> Path:

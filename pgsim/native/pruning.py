@@ -11,8 +11,10 @@ import shutil
 import time
 from pathlib import Path
 
+from pgsim.vendors import VENDORS
+
 UNUSED_DAYS = 30
-_BUILD_NAME = re.compile(r"(cuda|npu|cpu)-[0-9a-f]{16}")
+_BUILD_NAME = re.compile(rf"({'|'.join(vendor.device for vendor in VENDORS)})-[0-9a-f]{{16}}")
 _LIBRARY_NAME = re.compile(r".+\.(so(\.[0-9]+)*|a)")
 
 _held: dict[Path, int] = {}

@@ -6,12 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgsim.errors import PgsimError
+from pgsim.base.errors import PgsimError
 from pgsim.native.installation import Torch
 from pgsim.native.libraries import Libraries
-
-# cuFile, like cuBLAS, is a library of its own on top of these.
-_VENDOR_CALL = re.compile(r"(__cuda|cuda|cu(?!File)|cupti|nccl|nvml|Hccl|rt)[A-Z]|acl|Msprof")
 
 
 @dataclass(frozen=True)
@@ -24,14 +21,15 @@ class Imports:
 
 
 def compare_symbols(torch: Torch, libraries: Libraries) -> Imports:
-    wheel = torch.npu_folder or torch.folder
+    wheel = (torch.plugin or torch.wheel).folder
+    vendor_call = re.compile("|".join(torch.vendor.function_prefixes))
     needed = _symbols([*wheel.glob("_C*.so"), *wheel.glob("lib/lib*.so")], "--undefined-only")
     own = _symbols(wheel.glob("lib/lib*.so"), "--defined-only")
     ours = _symbols(libraries.stand_ins, "--defined-only")
     calls = sorted(
         name
         for name, kind in needed.items()
-        if kind == "U" and _VENDOR_CALL.match(name) and name not in own
+        if kind == "U" and vendor_call.match(name) and name not in own
     )
     return Imports(
         simulated=[name for name in calls if ours.get(name, "W") != "W"],

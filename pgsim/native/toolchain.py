@@ -11,8 +11,8 @@ import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
-from pgsim.errors import PgsimError
-from pgsim.native.installation import pip_install
+from pgsim.base.errors import PgsimError
+from pgsim.vendors.vendor import pip_install
 
 _COMPILER_FIX = "sudo apt-get install g++ (or dnf install gcc-c++), or set CXX to a C++20 compiler"
 _FOLDER_ATTRIBUTES = {"cmake": "CMAKE_BIN_DIR", "ninja": "BIN_DIR"}

@@ -4,22 +4,21 @@ import contextlib
 import ctypes
 import faulthandler
 import os
-import signal
 import sys
 from pathlib import Path
 
-from pgsim._boot.sitecustomize import job_folder
 from pgsim.native.extension import Extension
 from pgsim.rank.wrapping import around
+from pgsim.record.folder import STACKS_SIGNAL
+from pgsim.record.log import own_run
+from pgsim.vendors import VENDORS
 
-_HEARTBEAT_LIMITS = ("TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC", "TORCH_HCCL_HEARTBEAT_TIMEOUT_SEC")
 _LAUNCHERS = {"torchrun", "torch.distributed.run", "accelerate"}
 _OWN_LAUNCHER = "PGSIM_LAUNCHER_SERVES_ALL_HOSTS"
-STACKS_SIGNAL = signal.SIGRTMAX - 4
 
 
 def follow_job() -> None:
-    stacks = os.open(Path(job_folder(), "stacks"), os.O_WRONLY | os.O_APPEND)
+    stacks = os.open(own_run().stacks, os.O_WRONLY | os.O_APPEND)
     faulthandler.register(STACKS_SIGNAL, stacks, all_threads=True)
     _serve_stacks_once_a_rank(stacks)
     # A launcher only looks at its ranks between its short waits, and does not count them.
@@ -32,7 +31,7 @@ def _serve_stacks_once_a_rank(stacks: int) -> None:
     """csrc/preload/stack_samples.cpp then logs them whenever the job stalls."""
     from torch.distributed import distributed_c10d
 
-    log = os.fsencode(Path(job_folder(), "events.jsonl"))
+    log = bytes(own_run().events)
 
     def serve() -> None:
         # A launch script may have dropped the preloaded library.
@@ -60,6 +59,6 @@ def _is_launcher() -> bool:
 
 def protect_heartbeats(extension: Extension) -> None:
     """A watchdog has to tick between any two looks of its monitor."""
-    for name in _HEARTBEAT_LIMITS:
+    for name in filter(None, (vendor.heartbeat_variable for vendor in VENDORS)):
         if (seconds := os.environ.get(name, "")).isdecimal() and int(seconds):
             extension.limit_leaps(min(int(seconds), 60) / 3)

@@ -7,16 +7,18 @@ import sys
 import weakref
 from typing import Any, cast
 
-from pgsim.errors import PgsimError
+from pgsim.base.errors import PgsimError
+from pgsim.guard import communicators
 from pgsim.native.extension import Extension, SimulatedBackend
-from pgsim.native.installation import find_torch, get_cuda_torch
+from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
 from pgsim.rank.clock import protect_heartbeats
-from pgsim.rank.vendor import Vendor, vendor_of
+from pgsim.vendors import vendor_of
+from pgsim.vendors.vendor import Vendor
 
 
 class Simulation:
-    """Made before torch is imported, if possible, and completed after."""
+    """It knows no job. Made before torch is imported, if possible; startup.py completes it."""
 
     current: "Simulation | None" = None
     extension: Extension
@@ -28,29 +30,18 @@ class Simulation:
         self.simulates_devices = simulates_devices and bool(libraries.stand_ins)
         self.hardware = hardware and bool(libraries.stand_ins)
         self.torch_came_first = "torch._C" in sys.modules
-        self._is_hands_on: weakref.WeakKeyDictionary[SimulatedBackend, bool]
-        self._is_hands_on = weakref.WeakKeyDictionary()
+        self._backends: weakref.WeakSet[SimulatedBackend] = weakref.WeakSet()
         self.core = ctypes.CDLL(str(libraries.core))
         # Being global and first makes the loader prefer them to the vendor's libraries.
         for stand_in in libraries.stand_ins if simulates_devices else []:
             ctypes.CDLL(str(stand_in), ctypes.RTLD_GLOBAL)
 
-    def complete(self) -> None:
-        from pgsim.backend import register_backend
-        from pgsim.rank.compiler import compile_without_kernels
-        from pgsim.rank.effects import install_effects
-
+    def load_torch(self) -> None:
         for module in self.vendor.modules:
             importlib.import_module(module)
         self._load_torch_parts()
-        if self.simulates_devices:
-            importlib.import_module(f"pgsim.rank.{self.vendor.device}").install(self)
-            compile_without_kernels()
         self.extension.install_triggers(self._live_backends, self.hardware)
-        install_effects(self)
         atexit.register(self._release_for_exit)
-        Simulation.current = self
-        register_backend(self.vendor)
 
     def backend_of(self, group: Any) -> Any:
         """None if the group has no backend for the device."""
@@ -88,25 +79,23 @@ class Simulation:
             raise PgsimError(
                 'SimulatedProcessGroup and the backend "pgsim" need the legacy ProcessGroupNCCL, '
                 'which this torch lacks. Fix: use "nccl" under `pgsim run`, or '
-                f"{get_cuda_torch()}"
+                f"{self.vendor.get_tested_wheels}"
             )
         protect_heartbeats(self.extension)
         backend = self.extension.Backend(
             store, rank, size, options, blocking_wait=blocking_wait, survives_termination=hands_on
         )
-        self._is_hands_on[backend] = hands_on
+        self._backends.add(backend)
+        if hands_on:
+            communicators.hands_on.add(backend)
         return backend
-
-    @property
-    def hands_on_backends(self) -> list[SimulatedBackend]:
-        return [backend for backend, hands_on in list(self._is_hands_on.items()) if hands_on]
 
     def _release_for_exit(self) -> None:
         """torch destroys no backend at exit, and then waits for the device, which ours may hold."""
         self.extension.release_all_dump_stalls()
-        for backend, hands_on in list(self._is_hands_on.items()):
+        for backend in list(self._backends):
             backend.reset_timeout()
-            if hands_on:
+            if backend in communicators.hands_on:
                 backend.abort()
 
     def _load_torch_parts(self) -> None:
@@ -117,7 +106,7 @@ class Simulation:
         except (ImportError, OSError) as error:
             torch = find_torch(self.vendor.device)
             fix = (
-                torch.get_tested_version
+                torch.vendor.get_tested_wheels
                 if torch.warning
                 else f"delete {self.libraries.torch_folder}"
             )

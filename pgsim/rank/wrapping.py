@@ -6,6 +6,10 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
+from pgsim.vendors import FRAMEWORK_MODULES
+
+_DISTRIBUTED = tuple(f"{module}.distributed" for module in FRAMEWORK_MODULES)
+
 
 def around(owner: Any, name: str, context: Callable[..., AbstractContextManager[None]]) -> None:
     """`context` gets the call's arguments."""
@@ -19,7 +23,5 @@ def around(owner: Any, name: str, context: Callable[..., AbstractContextManager[
     setattr(owner, name, wrapped)
     # torch's own modules have imported it by name.
     for module_name, module in list(sys.modules.items()):
-        if module_name.startswith(("torch.distributed", "torch_npu.distributed")) and (
-            vars(module).get(name) is original
-        ):
+        if module_name.startswith(_DISTRIBUTED) and vars(module).get(name) is original:
             setattr(module, name, wrapped)

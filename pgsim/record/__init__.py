@@ -1,1 +1,1 @@
-"""Reads what the ranks recorded. Nothing here knows the plan."""
+"""The files in which the job and its supervisor meet. Nothing here knows the plan."""

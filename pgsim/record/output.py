@@ -1,7 +1,6 @@
 """What one process printed, and when. csrc/preload/output_copy.cpp writes it."""
 
 import contextlib
-import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,16 +9,6 @@ from typing import NamedTuple
 _HEADER = struct.Struct("qq")
 _IS_DIRECT = 1 << 32
 _GAP = b"\n[pgsim: the middle of this output is left out]\n"
-# What the backends' own threads print when a rank has waited too long, or hears that a peer has.
-_ALARMS = {
-    "timeout": re.compile(
-        rb"Watchdog caught collective operation timeout[^\n]*|EI0002: [^\n]*"
-        rb"|(?<=\] )Operation timed out after[^\n]*"
-    ),
-    "dump_signal": re.compile(rb"(?:Received a|Observed flight recorder) dump signal[^\n]*"),
-    "stuck_watchdog": re.compile(rb"watchdog got stuck for[^\n]*"),
-    "watchdog_error": re.compile(rb"watchdog thread terminated with exception[^\n]*"),
-}
 
 
 class Piece(NamedTuple):
@@ -48,12 +37,3 @@ def _pieces_in(path: Path) -> Iterator[Piece]:
 
 def text_of(path: Path) -> str:
     return b"".join(piece.data for piece in pieces_of(path)).decode(errors="replace")
-
-
-def alarms_in(path: Path) -> Iterator[tuple[int, str, str]]:
-    """The time, the kind and the text of each line in which torch raises the alarm."""
-    for piece in pieces_of(path):
-        for kind, pattern in _ALARMS.items() if piece.is_native else ():
-            if found := pattern.search(piece.data):
-                yield piece.time_ns, kind, found[0][:300].decode(errors="replace")
-                break

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from pgsim.errors import UsageError
+from pgsim.base.errors import UsageError
+from pgsim.base.values import shown
 from pgsim.faults.spec import parse_fault
-from pgsim.faults.values import shown
 from pgsim.search.points import Point
 
 # What recovery code is meant to survive. No restart undoes `corrupt` or `skip`.

@@ -8,7 +8,8 @@ import shlex
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from pgsim.job.state import JobState
+from pgsim.record.state import JobState
+from pgsim.search.sharing import files_used
 
 _SETTINGS_FILES = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg")
 _SCRIPTS = (".py", ".sh", ".bash")
@@ -38,12 +39,12 @@ def _is_script(path: Path) -> bool:
 
 def code_run_in(state: JobState) -> list[Path]:
     """With the settings that the job read, and without what it generated."""
-    read = state.distinct("file", "path", use="read")
+    read = files_used(state, "read")
     used = [
-        *state.distinct("file", "path", use="code"),
+        *files_used(state, "code"),
         *(path for path in read if path.endswith(_SETTINGS_FILES)),
     ]
-    written = set(state.distinct("file", "path", use="write"))
+    written = set(files_used(state, "write"))
     return [Path(path) for path in used if path not in written and os.path.exists(path)]
 
 

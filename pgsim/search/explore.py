@@ -10,12 +10,23 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any, TextIO
 
-from pgsim.errors import PgsimError, UsageError
+from pgsim.base.errors import PgsimError, UsageError
+from pgsim.base.secrets import Secrets
+from pgsim.base.values import (
+    MAX_COUNT,
+    choices_for,
+    duration,
+    one_of,
+    parse_option,
+    shown,
+    whole_number,
+)
+from pgsim.base.words import printable
 from pgsim.faults import values
-from pgsim.faults.plan import make_plan, parse_option
+from pgsim.faults.plan import make_plan
 from pgsim.job.environment import tuning_in
-from pgsim.job.request import JOB_OPTIONS, PathLike, make_request
-from pgsim.job.secrets import Secrets
+from pgsim.job.options import DECLARATIONS
+from pgsim.job.request import PathLike, make_request
 from pgsim.native.build import ensure_built
 from pgsim.search.choices import PRESETS, Choice, fits, specs_of, usable_kinds
 from pgsim.search.code import code_named_in
@@ -27,7 +38,6 @@ from pgsim.search.runners import LocalRunner, Runner
 from pgsim.search.search import Search
 from pgsim.search.summary import describe_exploration, describe_points
 from pgsim.search.trials import Trials
-from pgsim.words import printable
 
 # The default budget leaves a slow job the time to show that a trial spins.
 _LEAST_DEFAULT_SECONDS = 600
@@ -62,35 +72,30 @@ def explore(
     and the result on stdout. `on_end` gets the result even if the search is interrupted. A search
     that found no bug and proves nothing raises a PgsimError, which has the result as `exploration`.
     """
-    for name in job_options.keys() - JOB_OPTIONS:
+    for name in job_options.keys() - DECLARATIONS:
         raise UsageError(
-            f"explore has no option {name!r}; expected {values.choices_for(name, JOB_OPTIONS)}"
+            f"explore has no option {name!r}; expected {choices_for(name, DECLARATIONS)}"
         )
     request = make_request(command, seed=seed, cwd=cwd, env=env, **job_options)
     check_line = [check] if isinstance(check, str) else []
     secrets = Secrets.of([*request.command, *check_line], request.environment)
     judge = _make_judge(property, same, check, secrets)
-    preset = preset and parse_option("preset", preset, values.one_of(PRESETS))
-    weights = usable_kinds(_as_list(kinds), preset, request.device, hardware=request.hardware)
+    preset = preset and parse_option("preset", preset, one_of(PRESETS))
+    weights = usable_kinds(
+        _as_list(kinds), preset, request.options.device, hardware=request.options.hardware
+    )
     for kind in weights:
         make_plan(specs_of([Choice(kind, Point("step", 1, 0))]), hosts=request.plan.hosts)
     watched = [parse_option("call", name, values.function) for name in _as_list(calls)]
-    budget = budget.total_seconds() if isinstance(budget, timedelta) else budget
-    seconds = None if budget is None else parse_option("budget", budget, values.duration)
-    most = (
-        values.MAX_COUNT
-        if trials is None
-        else parse_option("trials", trials, values.whole_number(1))
-    )
-    workers = None if jobs is None else parse_option("jobs", jobs, values.whole_number(1, 4096))
+    seconds = None if budget is None else parse_option("budget", budget, duration)
+    most = MAX_COUNT if trials is None else parse_option("trials", trials, whole_number(1))
+    workers = None if jobs is None else parse_option("jobs", jobs, whole_number(1, 4096))
 
     job = {
         "command": request.command,
         "cwd": str(request.cwd),
         "survey": functions_to_watch(request.command, request.cwd, watched),
-        **{name: _as_text(job_options.get(name)) for name in JOB_OPTIONS},
-        "hardware": request.hardware,
-        "allow_unsimulated": request.allow_unsimulated,
+        **request.options.as_json(),
     }
     settings = {
         **job,
@@ -118,7 +123,7 @@ def explore(
         if on_end:
             on_end(result)
 
-    ensure_built(request.device)
+    ensure_built(request.options.device)
     with (
         _hiding_in_errors(secrets),
         open_journal(
@@ -174,12 +179,6 @@ def _as_list(given: Iterable[str] | str) -> list[str]:
     return [given] if isinstance(given, str) else list(given)
 
 
-def _as_text(value: object) -> str | None:
-    """As the command line gives it, so that either can resume the other's search."""
-    given = value.total_seconds() if isinstance(value, timedelta) else value
-    return None if given is None else str(given)
-
-
 def _make_judge(
     property: str | None, same: str | None, check: str | Check | None, secrets: Secrets
 ) -> Judge:
@@ -188,8 +187,8 @@ def _make_judge(
     except re.error as error:
         raise UsageError(f"same is {same!r}; expected a regular expression ({error})") from None
     if not (check is None or callable(check) or (isinstance(check, str) and check.strip())):
-        raise UsageError(f"check is {values.shown(check)}; expected a command or a function")
-    chosen = parse_option("property", property or "completes", values.one_of(PROPERTIES))
+        raise UsageError(f"check is {shown(check)}; expected a command or a function")
+    chosen = parse_option("property", property or "completes", one_of(PROPERTIES))
     return Judge(chosen, pattern, check, secrets)
 
 

@@ -10,9 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pgsim.errors import UsageError
-from pgsim.job.folder import RunFolder, claimed_folder
-from pgsim.job.secrets import Secrets
+import msgspec
+
+from pgsim.base.errors import UsageError
+from pgsim.base.secrets import Secrets
+from pgsim.job.out_folder import claimed_folder
+from pgsim.record.folder import write_whole
 from pgsim.search.code import digest_of
 from pgsim.search.points import Point
 
@@ -51,10 +54,9 @@ class Journal:
             file.seek(0)
             for line in (lines := file.readlines()):
                 # A kill can cut the last one short.
-                with contextlib.suppress(ValueError, TypeError, KeyError):
-                    fields = json.loads(line)
-                    points = [Point(*point) for point in fields.pop("recovery_points")]
-                    self.trials[tuple(fields["faults"])] = Trial(**fields, recovery_points=points)
+                with contextlib.suppress(ValueError):
+                    trial = msgspec.convert(json.loads(line), Trial)
+                    self.trials[tuple(trial.faults)] = trial
             if lines and not lines[-1].endswith("\n"):
                 file.write("\n")
 
@@ -66,11 +68,10 @@ class Journal:
             for file in files:
                 if (name := self.secrets.hide(str(file))) not in self._digests:
                     self._digests[name] = digest_of(file)
-            RunFolder(self.path).write(_CODE, json.dumps(self._digests, indent=2) + "\n")
+            write_whole(self.path / _CODE, json.dumps(self._digests, indent=2) + "\n")
 
     def add(self, trial: Trial) -> None:
-        points = [dataclasses.astuple(point) for point in trial.recovery_points]
-        line = json.dumps({**vars(trial), "recovery_points": points})
+        line = json.dumps(dataclasses.asdict(trial))
         with self._lock, (self.path / _TRIALS).open("a") as file:
             file.write(line + "\n")
             self.trials[tuple(trial.faults)] = trial

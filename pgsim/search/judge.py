@@ -9,24 +9,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from pgsim.base.process_tree import ProcessTree
+from pgsim.base.secrets import Secrets
+from pgsim.base.words import first_line
 from pgsim.diagnosis.findings import Finding, at
+from pgsim.diagnosis.stragglers import STRAGGLER
+from pgsim.diagnosis.values import VALUES
 from pgsim.job.environment import with_own_programs
-from pgsim.job.process_tree import ProcessTree
-from pgsim.job.report import Run
-from pgsim.job.secrets import Secrets
-from pgsim.job.stored import StoredRun
 from pgsim.record.history import History
+from pgsim.report.run import Run
+from pgsim.report.stored import StoredRun
 from pgsim.search.limits import Cut
-from pgsim.words import first_line
 
 PROPERTIES = ("completes", "never-hangs")
 _SECONDS_FOR_A_CHECK = 600
-# A fault brings these about by itself, so they say nothing of what the job made of it.
-_DIRECT_CAUSES = (
-    *("signal", "exit", "exception", "device_error", "comm_error", "silent_device"),
-    *("stuck_watchdog", "link", "unknown"),
-)
-_OUT_OF_STEP = ("divergence", "absent", "extra_call", "cycle", "unmatched")
 _REFUSAL = "pgsim does not simulate"
 
 Check = Callable[[Run, Run], object]
@@ -63,7 +59,7 @@ class Judge:
             return None
         if reaction := _reaction(run, clean.run) or wrong:
             # One bug can end in any of the symptoms, by where the fault strikes.
-            return Violation(_generalised(reaction), f"{symptom}: {reaction.summary}")
+            return Violation(_name_of_bug(reaction), f"{symptom}: {reaction.summary}")
         cause = f"{symptom} after a restart" if run.attempts > 1 else symptom
         if run.outcome != "completed":
             cause += f" ({run.diagnosis.cause.replace('_', ' ')})"
@@ -83,12 +79,12 @@ class Judge:
     def _wrong_value(self, trial: StoredRun, clean: StoredRun) -> Finding | None:
         """The first that the clean run lacks, unless the job started afresh and was rid of it."""
         for finding in _new_findings(trial.run, clean.run):
-            if finding.cause not in ("values", "divergence", "unmatched"):
+            if not finding.cause.spoils_result:
                 continue
             last_round = trial.history.rounds[-1].members.values()
             if min(member.start for member in last_round) <= finding.seconds:
                 return finding
-            if finding.cause == "values":
+            if finding.cause is VALUES:
                 alike = _ends_alike(trial.history, clean.history)
                 if alike is False or (alike is None and not (self.same or self.check)):
                     return finding
@@ -151,8 +147,9 @@ def _died_of_a_refusal(run: Run) -> bool:
 
 
 def _new_findings(run: Run, clean: Run) -> list[Finding]:
-    def likeness(finding: Finding) -> tuple[str, str]:
-        return finding.cause, re.sub(r"(?<![:\d])\d+", "N", _without_ranks(finding.summary))
+    def likeness(finding: Finding) -> object:
+        calls = [*finding.calls, *(wait.call for wait in finding.waits)]
+        return finding.cause, finding.gist, frozenset((call.op, call.source) for call in calls)
 
     usual = set(map(likeness, clean.diagnosis.findings))
     return [finding for finding in run.diagnosis.findings if likeness(finding) not in usual]
@@ -179,37 +176,20 @@ def _reaction(run: Run, clean: Run) -> Finding | None:
         struck = any(
             rank.attempt == finding.attempt
             and rank.rank == firing.rank
-            and (rank.started_seconds or 0)
-            <= (firing.seconds or 0)
-            <= (rank.ended_seconds or math.inf)
+            and (rank.started_seconds or 0) <= firing.seconds <= (rank.ended_seconds or math.inf)
             for rank in run.ranks
             for firing in firings
         )
-        return struck and finding.cause in _DIRECT_CAUSES
+        return struck and finding.cause.is_direct
 
     findings = [
         finding
         for finding in _new_findings(run, clean)
         # The job may have been rid of a wrong value, so `_wrong_value` judges those.
-        if finding.cause not in ("straggler", "values") and not is_direct(finding)
+        if finding.cause not in (STRAGGLER, VALUES) and not is_direct(finding)
     ]
     return min(findings, key=lambda finding: finding.attempt, default=None)
 
 
-def _generalised(finding: Finding) -> str:
-    if finding.cause == "exception":
-        found = re.fullmatch(r".*? raised (\w+).*?( at \S+)?", finding.summary, re.DOTALL)
-        return f"a rank raises{found[2] or ' ' + found[1]}" if found else finding.summary
-    if finding.cause in _OUT_OF_STEP:
-        return "the ranks fall out of step"
-    if finding.cause == "values":
-        return "the ranks' values differ"
-    if finding.cause == "groups":
-        return "the ranks disagree on a group"
-    if finding.cause == "stale_store":
-        return "a restart finds a stale store"
-    return _without_ranks(finding.summary)
-
-
-def _without_ranks(summary: str) -> str:
-    return re.sub(r"ranks? \d[-\d, ]*(?= |$)", "a rank", re.sub(r" \(.*?\)", "", summary))
+def _name_of_bug(finding: Finding) -> str:
+    return finding.cause.bug or finding.gist or f"the cause is {finding.cause}"

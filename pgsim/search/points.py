@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pgsim.job.ranks import rank_processes
-from pgsim.job.state import Event, JobState
+from pgsim.record import events
+from pgsim.record.processes import rank_processes
+from pgsim.record.state import JobState
 
 # torch.save has opened its file, and so emptied it, by the time it calls the first of these.
 _CHECKPOINT_FUNCTIONS = (
@@ -34,7 +35,8 @@ class Point:
     @property
     def keys(self) -> str:
         where = f"step={self.nth}" if self.place == "step" else f"{self.place} nth={self.nth}"
-        return f"rank={self.rank} {where}" + f" attempt={self.attempt}" * (self.attempt > 1)
+        attempt = f" attempt={self.attempt}" if self.attempt > 1 else ""
+        return f"rank={self.rank} {where}{attempt}"
 
 
 def functions_to_watch(command: Sequence[str], cwd: Path, given: Iterable[str]) -> list[str]:
@@ -62,32 +64,32 @@ def points_in(state: JobState) -> list[Point]:
         point
         for process in rank_processes(state)
         if process.result.attempt == 1
-        for point in _points_of(process.of_kind("moment"), 1)
+        for point in _points_of(process.all(events.Moment), 1)
     ]
 
 
 def recovery_points_in(state: JobState) -> list[Point]:
     """From the first sign of recovery on each rank to the end of its first step after that."""
-    if not (fired := state.of_kind("fired")):
+    if not (fired := state.all(events.Fired)):
         return []
     processes = rank_processes(state)
     was_restarted = any(process.result.attempt > 1 for process in processes)
     points = []
     for process in processes:
         if process.result.attempt == 1 + was_restarted:
-            later = [m for m in process.of_kind("moment") if m["time"] > fired[0]["time"]]
-            steps = [index for index, moment in enumerate(later) if moment["key"] == "step"]
+            later = [m for m in process.all(events.Moment) if m.time > fired[0].time]
+            steps = [index for index, moment in enumerate(later) if moment.key == "step"]
             points += _points_of(later[: steps[1] if len(steps) > 1 else None], 1 + was_restarted)
     return points
 
 
-def _points_of(moments: Iterable[Event], attempt: int) -> list[Point]:
+def _points_of(moments: Iterable[events.Moment], attempt: int) -> list[Point]:
     seen: Counter[str] = Counter()
     points = []
     for moment in moments:
-        if (key := moment["key"]) != "step":
-            seen[place := f"{key}={moment[key]}"] += 1
-            points.append(Point(place, seen[place], moment["rank"], attempt))
-        elif moment["step"]:
-            points.append(Point("step", moment["step"], moment["rank"], attempt))
+        if (key := moment.key) != "step":
+            seen[place := f"{key}={getattr(moment, key)}"] += 1
+            points.append(Point(place, seen[place], moment.rank, attempt))
+        elif moment.step:
+            points.append(Point("step", moment.step, moment.rank, attempt))
     return list(dict.fromkeys(points))

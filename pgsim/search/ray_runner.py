@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from pgsim.errors import PgsimError, UsageError
+from pgsim.base.errors import PgsimError, UsageError
 from pgsim.job.environment import tuning_in
 from pgsim.search.limits import Cut, Limits
 from pgsim.search.runners import Job, LocalRunner, Stopped

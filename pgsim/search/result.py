@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pgsim.errors import PgsimError
+from pgsim.base.errors import PgsimError
 from pgsim.search.points import Point
 
 

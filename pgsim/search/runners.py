@@ -14,8 +14,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
-from pgsim.errors import PgsimError
-from pgsim.job.process_tree import ProcessTree
+from pgsim.base.errors import PgsimError
+from pgsim.base.process_tree import ProcessTree
 from pgsim.job.request import make_request
 from pgsim.job.supervisor import supervise
 from pgsim.search.limits import Cut, Limits, find_cut

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 
-from pgsim.job.folder import RunFolder
+from pgsim.record.folder import write_whole
 from pgsim.search import choices as choosing
 from pgsim.search.choices import Choice, specs_of
 from pgsim.search.journal import Journal, Trial
@@ -135,7 +135,7 @@ class Search:
         result.single_faults, result.single_faults_covered = len(singles), len(covered)
         result.points_covered = len({choice.point for choice in covered})
         fields = self._journal.secrets.hide_in(result.to_fields())
-        RunFolder(result.folder).write("bugs.json", json.dumps(fields, indent=2) + "\n")
+        write_whole(result.folder / "bugs.json", json.dumps(fields, indent=2) + "\n")
 
 
 def _verdict(trial: Trial) -> str:

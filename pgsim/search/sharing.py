@@ -3,8 +3,9 @@
 import threading
 from pathlib import Path
 
-from pgsim.errors import UsageError
-from pgsim.job.state import JobState
+from pgsim.base.errors import UsageError
+from pgsim.record import events
+from pgsim.record.state import JobState, distinct
 
 ADVICE = (
     "expected a path under {PGSIM_SCRATCH} in the command, or $PGSIM_SCRATCH in the job, which is "
@@ -12,8 +13,12 @@ ADVICE = (
 )
 
 
+def files_used(state: JobState, use: events.FileUse) -> list[str]:
+    return distinct(file.path for file in state.all(events.File) if file.use == use)
+
+
 class SharedFiles:
-    """What the runs so far did outside their own folders. pgsim/rank/files.py logs it."""
+    """What the runs so far did outside their own folders. pgsim/rank/recording/files.py logs it."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -23,9 +28,8 @@ class SharedFiles:
 
     def admit(self, state: JobState, folder: Path, *, is_clean: bool) -> None:
         """What a clean run wrote may be read, as a download is."""
-        written, read, refused = (
-            state.distinct("file", "path", use=use) for use in ("write", "read", "refused")
-        )
+        written, read = files_used(state, "write"), files_used(state, "read")
+        refused = files_used(state, "refused")
         with self._lock:
             shared = [
                 *(path for path in written if self._writers.get(path, folder) != folder),

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
+from pgsim.base.words import counted, named
 from pgsim.search.result import Exploration, OpenTrial
-from pgsim.words import counted, named
 
 
 def describe_points(result: Exploration) -> Iterator[str]:

@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from pgsim.errors import PgsimError, UsageError
-from pgsim.job.folder import RunFolder
-from pgsim.job.state import JobState, read_state
-from pgsim.job.stored import StoredRun, open_stored
+from pgsim.base.errors import PgsimError, UsageError
+from pgsim.record import events
+from pgsim.record.folder import RunFolder
+from pgsim.record.state import JobState, read_state
+from pgsim.report.stored import StoredRun, open_stored
 from pgsim.search import sharing
 from pgsim.search.code import code_run_in
 from pgsim.search.journal import Journal, Trial
@@ -41,7 +42,7 @@ class Trials:
         self._clean, state = self._clean_run("clean", "a clean run, to learn the job")
         self.clean_seconds = self._clean.run.real_seconds
         self.points = points_in(state)
-        self.cut_ranks: list[int] = sorted(state.distinct("survey_cut", "rank"))
+        self.cut_ranks = sorted({event.rank for event in state.all(events.SurveyCut)})
 
     def require_repeatable(self) -> None:
         """Otherwise every trial would fail, or would start from what the last one left."""
@@ -113,7 +114,7 @@ class Trials:
     def _limits(self) -> Limits:
         options = self._clean.run.options
         # On a real clock the job's own deadline says when it has hung.
-        waiting = float(str(options["deadline"])) if options["clock"] == "real" else 0
+        waiting = options["deadline"] if options["clock"] == "real" else 0
         # A thread that waits for a real device spins by design.
         busy = math.inf if options["hardware"] else self._scaled(_SPINNING)
         return Limits(self._scaled(_GIVEN_UP) + waiting, busy)
@@ -144,7 +145,7 @@ class Trials:
 
     def _clean_run(self, name: str, announcement: str) -> tuple[StoredRun, JobState]:
         folder = self._journal.path / name
-        if (folder / "report.json").exists() and not (stored := open_stored(folder)).run.exit_code:
+        if RunFolder(folder).report.exists() and not (stored := open_stored(folder)).run.exit_code:
             return stored, self._take_stock(folder, is_clean=True)
         self._say(announcement)
         _, state = self._run([], folder, Limits(math.inf, math.inf))
@@ -159,7 +160,7 @@ class Trials:
 
 def _has_ended_by_itself(folder: Path) -> bool:
     """It may have done so just as it was cut."""
-    return (folder / "report.json").exists() and not open_stored(folder).run.interrupted_by
+    return RunFolder(folder).report.exists() and not open_stored(folder).run.interrupted_by
 
 
 def _count(points: list[Point], place: str) -> int:

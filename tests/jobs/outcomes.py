@@ -52,7 +52,7 @@ def skipped():
 def slowed():
     began = time.monotonic()
     outcome = summed()
-    return "late " * (time.monotonic() - began > 0.5) + outcome
+    return f"late {outcome}" if time.monotonic() - began > 0.5 else outcome
 
 
 def hangs_then_another():
@@ -61,7 +61,7 @@ def hangs_then_another():
     for work in [dist.all_reduce(x, async_op=True) for x in tensors]:
         work.wait()
     outcome = f"{judge(tensors[0], 2)} {judge(tensors[1], 4)}"
-    return "late " * (time.monotonic() - began > 0.5) + outcome
+    return f"late {outcome}" if time.monotonic() - began > 0.5 else outcome
 
 
 def raises():

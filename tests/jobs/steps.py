@@ -6,7 +6,7 @@ import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from pgsim.rank import phases, steps
+from pgsim.rank.moments import phases, steps
 
 
 class Notebook:

@@ -5,7 +5,7 @@ import sys
 import pytest
 from conftest import QUICK, signals, weights
 
-from pgsim.job.summary import summarize
+from pgsim.report.summary import summarize
 
 
 def test_faults_that_heal_change_no_weight(train, clean_weights):

@@ -1,0 +1,8 @@
+"""pgsim's own files. Code outside the job names those inside it by path, and never imports them."""
+
+from pathlib import Path
+
+PACKAGE_FOLDER = Path(__file__).parent.parent
+BOOT_FOLDER = PACKAGE_FOLDER / "_boot"
+LAUNCHER_SCRIPT = PACKAGE_FOLDER / "launcher" / "main.py"
+SPAWNED_RANK_SCRIPT = PACKAGE_FOLDER / "launcher" / "spawned_rank.py"

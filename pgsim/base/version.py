@@ -1,0 +1,3 @@
+"""The release, for the package's metadata and for reports."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""What `-n` runs inside the job in place of torchrun."""

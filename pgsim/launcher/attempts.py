@@ -1,0 +1,44 @@
+"""Runs the attempts of a `-n` job, each with a store of its own."""
+
+import os
+import signal
+import socket
+import time
+
+from pgsim.launcher import agents, parents
+from pgsim.launcher.forked_rank import LONGEST_DELAY_SECONDS, Attempt, Launch
+
+# Less than any real restart, in which each rank has to import torch again.
+_RESTART_SECONDS = 1
+
+
+def run(launch: Launch) -> int:
+    """Returns the launcher's exit status."""
+    os.environ.update(launch.shared_environment())
+    # Blocked before any thread exists, so that all of them leave the signals to sigtimedwait.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, agents.AWAITED_SIGNALS)
+    forker = parents.Parents(launch)
+    status = agents.FAILED
+    for restart in range(launch.restarts + 1):
+        if early := signal.sigtimedwait(agents.ENDING_SIGNALS, _RESTART_SECONDS if restart else 0):
+            return 128 + early.si_signo
+        if (status := _run_attempt(launch, forker, restart, set(mask))) != agents.FAILED:
+            break
+    return status
+
+
+def _run_attempt(launch: Launch, forker: parents.Parents, restart: int, mask: set[int]) -> int:
+    from torch.distributed import TCPStore
+
+    listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
+    port = listener.getsockname()[1]
+    pids = forker.start_ranks(Attempt(restart, port, mask), listener)
+    # As under torchrun, the store is the first host's agent's, and so outlives any rank.
+    stores = [TCPStore("127.0.0.1", port, is_master=True, master_listen_fd=listener.detach())]
+    # torchrun also waits before its first look, so every rank gets to start its script.
+    time.sleep(2 * LONGEST_DELAY_SECONDS)
+    hosts = [
+        agents.Agent(host, {pids[rank] for rank in launch.ranks_on(host)})
+        for host in range(launch.hosts)
+    ]
+    return agents.supervise(hosts, can_restart=restart < launch.restarts, close_store=stores.clear)

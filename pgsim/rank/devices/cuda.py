@@ -1,0 +1,53 @@
+"""torch on a simulated or a real GPU."""
+
+import ctypes
+import os
+
+import torch
+
+from pgsim.base.errors import PgsimError
+from pgsim.rank.devices.adapter import DeviceAdapter
+from pgsim.rank.devices.decompositions import decompose
+from pgsim.rank.simulation import Simulation
+
+# c10::cuda::device_count(), which keeps its first answer.
+_TORCH_DEVICE_COUNT = b"_ZN3c104cuda12device_countEv"
+
+
+class Adapter(DeviceAdapter):
+    home_of_group_class = "torch.distributed.distributed_c10d"
+
+    def simulate(self) -> None:
+        if self.simulation.torch_came_first:
+            _take_over_from_vendor(self.simulation)
+        decompose(torch.ops.pgsim.redirect_cuda_operators(), "cuda", self.simulation.extension)
+        # These choose kernels that have no CPU twin. Without them torch takes its portable paths.
+        torch.backends.cudnn.enabled = False
+        torch.backends.cuda.enable_flash_sdp(False)
+        torch.backends.cuda.enable_mem_efficient_sdp(False)
+        torch.backends.cuda.enable_cudnn_sdp(False)
+        torch.backends.mha.set_fastpath_enabled(False)
+        # Triton then runs hand-written kernels in its own interpreter, on the host.
+        os.environ.setdefault("TRITON_INTERPRET", "1")
+        # The one kernel that Python launches with no operator. Tests use it to keep a stream busy.
+        torch._C._cuda_sleep = torch.ops.pgsim.sleep
+
+    def break_real_device(self, usual_device: int) -> None:
+        devices = range(torch.cuda.device_count())
+        busiest = max(devices, key=lambda i: (torch.cuda.memory_reserved(i), i == usual_device))
+        cell = torch.zeros(1, dtype=torch.long, device=f"cuda:{busiest}")
+        cell.gather(0, cell + 1)
+
+
+def _take_over_from_vendor(simulation: Simulation) -> None:
+    stand_in = simulation.libraries.stand_ins[0]
+    calls = simulation.core.pgsim_rebind_library(bytes(stand_in))
+    counts = simulation.core.pgsim_rebind_function(
+        _TORCH_DEVICE_COUNT, ctypes.CDLL(str(stand_in)).pgsim_device_count
+    )
+    if calls <= 0 or counts <= 0:
+        raise PgsimError(
+            "torch was imported first and cannot be switched to simulated devices. "
+            "Fix: call pgsim.simulate_devices() before `import torch`"
+        )
+    torch.ops.pgsim.start_missed_autograd_threads()

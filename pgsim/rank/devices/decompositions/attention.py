@@ -1,0 +1,160 @@
+"""Flash and memory-efficient attention, for scripts that insist on one of them."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# The memory-efficient kernel pads its log-sum-exp to this, and its callers rely on that.
+_ROW_ALIGNMENT = 32
+
+
+@dataclass(frozen=True)
+class _Attention:
+    query: Tensor
+    key: Tensor
+    value: Tensor
+    bias: Tensor | None
+    diagonal: int | None
+    """Of the causal mask."""
+    scale: float | None
+    dropout: float
+    seed: Tensor
+
+    def forward(self) -> tuple[Tensor, Tensor]:
+        scores = self._scores()
+        totals = scores.logsumexp(-1)
+        weights = self._weights(scores, totals) * self._kept(scores)
+        return (weights @ self._for_all_heads(self.value)).to(self.query.dtype), totals
+
+    def backward(self, gradient: Tensor, output: Tensor, totals: Tensor) -> list[Tensor]:
+        """Goes by the given output and totals, which ring attention merges from several calls."""
+        gradient, scores = gradient.float(), self._scores()
+        weights, kept = self._weights(scores, totals[..., : scores.size(-2)]), self._kept(scores)
+        to_weights = gradient @ self._for_all_heads(self.value).mT * kept
+        to_scores = weights * (to_weights - (gradient * output).sum(-1, keepdim=True))
+        results = [
+            to_scores @ self._for_all_heads(self.key) * self._scale,
+            self._for_own_heads(to_scores.mT @ self.query.float() * self._scale),
+            self._for_own_heads((weights * kept).mT @ gradient),
+            to_scores,
+        ]
+        return [result.to(self.query.dtype) for result in results]
+
+    @property
+    def _scale(self) -> float:
+        return 1 / math.sqrt(self.query.size(-1)) if self.scale is None else self.scale
+
+    def _for_all_heads(self, shared: Tensor) -> Tensor:
+        return shared.float().repeat_interleave(self.query.size(1) // shared.size(1), 1)
+
+    def _for_own_heads(self, gradient: Tensor) -> Tensor:
+        return gradient.unflatten(1, (self.key.size(1), -1)).sum(2)  # type: ignore[no-any-return, no-untyped-call]
+
+    def _scores(self) -> Tensor:
+        scores = self.query.float() @ self._for_all_heads(self.key).mT * self._scale
+        if self.bias is not None:
+            scores = scores + self.bias
+        if self.diagonal is None:
+            return scores
+        future = scores.new_ones(scores.shape[-2:], dtype=torch.bool).triu(self.diagonal + 1)
+        return scores.masked_fill(future, -math.inf)
+
+    def _weights(self, scores: Tensor, totals: Tensor) -> Tensor:
+        """A row that is all masked gets zeros."""
+        return (scores - totals.masked_fill(totals.isneginf(), 0).unsqueeze(-1)).exp()
+
+    def _kept(self, scores: Tensor) -> Tensor | float:
+        if not self.dropout:
+            return 1
+        generator = torch.Generator(scores.device).manual_seed(int(self.seed))
+        kept = torch.empty_like(scores).bernoulli_(1 - self.dropout, generator=generator)
+        return kept / ((1 - self.dropout) or 1)
+
+
+def _draw_seed(query: Tensor, dropout: float) -> Tensor:
+    """From the device's generator, but on the host, so that backward need not wait for it."""
+    generator = torch.cuda.default_generators[query.device.index]
+    offset = generator.get_offset()
+    generator.set_offset(offset + 4 if dropout else offset)
+    return torch.tensor(hash((generator.initial_seed(), offset)) % 2**63, device="cpu")
+
+
+def flash(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    dropout: float = 0,
+    is_causal: bool = False,
+    _: bool = False,
+    *,
+    scale: float | None = None,
+) -> tuple[object, ...]:
+    seed, diagonal = _draw_seed(query, dropout), key.size(2) - query.size(2) if is_causal else None
+    results = _Attention(query, key, value, None, diagonal, scale, dropout, seed).forward()
+    return *results, None, None, query.size(2), key.size(2), seed, seed.clone(), query.new_empty(0)
+
+
+def flash_backward(
+    gradient: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    output: Tensor,
+    totals: Tensor,
+    *rest: Any,
+    scale: float | None = None,
+) -> tuple[Tensor, ...]:
+    dropout, is_causal, seed, _ = rest[-4:]
+    diagonal = key.size(2) - query.size(2) if is_causal else None
+    attention = _Attention(query, key, value, None, diagonal, scale, dropout, seed)
+    return tuple(attention.backward(gradient, output, totals)[:3])
+
+
+def efficient(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    _: bool,
+    dropout: float = 0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+) -> tuple[Tensor, ...]:
+    seed, diagonal = _draw_seed(query, dropout), 0 if is_causal else None
+    output, totals = _Attention(query, key, value, bias, diagonal, scale, dropout, seed).forward()
+    padded = torch.nn.functional.pad(totals, (0, -query.size(2) % _ROW_ALIGNMENT))
+    return output, padded, seed, seed.clone()
+
+
+def efficient_backward(
+    gradient: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    bias: Tensor | None,
+    output: Tensor,
+    totals: Tensor,
+    seed: Tensor,
+    _: Tensor,
+    dropout: float,
+    wanted: list[bool],
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+) -> tuple[Tensor | None, ...]:
+    attention = _Attention(query, key, value, bias, 0 if is_causal else None, scale, dropout, seed)
+    *results, to_bias = attention.backward(gradient, output, totals)
+    return *results, to_bias if bias is not None and wanted[3] else None
+
+
+TABLE: dict[str, Callable[..., Any]] = {
+    "aten::_scaled_dot_product_flash_attention": flash,
+    "aten::_scaled_dot_product_flash_attention_backward": flash_backward,
+    "aten::_scaled_dot_product_efficient_attention": efficient,
+    "aten::_scaled_dot_product_efficient_attention_backward": efficient_backward,
+}

@@ -1,0 +1,1 @@
+"""The effects of faults that are written in Python."""

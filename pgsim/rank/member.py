@@ -1,0 +1,126 @@
+"""Makes a process that has loaded pgsim part of a job."""
+
+import functools
+import os
+import sys
+from pathlib import Path
+
+from pgsim.base.errors import PgsimError
+from pgsim.native.installation import find_torch
+from pgsim.native.libraries import Libraries
+from pgsim.rank import clock
+from pgsim.rank.placement import Placement, host_of
+from pgsim.rank.recording.files import watch_files
+from pgsim.rank.recording.helpers import RankHolders
+from pgsim.rank.recording.witness import is_launched
+from pgsim.rank.simulation import Simulation
+from pgsim.record import events
+from pgsim.record.job_file import JobFile
+from pgsim.record.log import log, own_run
+
+
+def read_job() -> JobFile:
+    """This process's, once it is known to have the torch that the job's libraries are for."""
+    try:
+        job = JobFile.read(own_run())
+    except FileNotFoundError:
+        raise PgsimError(
+            f"the run's folder {str(own_run().path)!r} has been removed. Fix: give --out a folder "
+            "that the job does not clear"
+        ) from None
+    torch = find_torch(job.options["device"])
+    if torch.identity != job.built_for:
+        version, *_, python = job.built_for
+        raise PgsimError(
+            f"{sys.executable} has torch {torch.version} on {torch.identity[-1]}, but this "
+            f"pgsim has torch {version} on {python}. Fix: install pgsim in the job's "
+            "environment, and run that one"
+        )
+    if torch.warning:
+        log(events.Note(torch.warning))
+    return job
+
+
+def simulation_for(job: JobFile) -> Simulation:
+    """Call just before torch is imported."""
+    return Simulation(
+        _libraries_of(job),
+        simulates_devices=job.simulates_devices,
+        hardware=job.options["hardware"],
+    )
+
+
+def _libraries_of(job: JobFile) -> Libraries:
+    return Libraries(job.options["device"], *map(Path, job.libraries))
+
+
+class JobMember:
+    """Making it installs the hooks that the job needs."""
+
+    current: "JobMember | None" = None
+
+    def __init__(self, simulation: Simulation, job: JobFile) -> None:
+        from pgsim.rank.devices import hardware
+        from pgsim.rank.moments import hooks, phases
+        from pgsim.rank.recording.recorder import Recorder
+
+        self._simulation, self._hosts = simulation, job.options["hosts"]
+        extension, faults = simulation.extension, job.faults
+        self._placement = Placement(extension, self._hosts, faults)
+        # First, so that a fault at the start of a call comes before the call's record.
+        self._holders = RankHolders(extension)
+        Recorder(self._simulation, self._holders)
+        if self._simulation.hardware:
+            hardware.use_subclass_for_every_group(self._simulation)
+        for fault in faults:
+            extension.arm(fault, None)
+            hooks.follow(extension, fault, in_plan=True)
+        if job.survey is not None:
+            hooks.survey(extension, job.survey)
+            watch_files()
+        if faults or self._hosts > 1 or job.survey is not None:
+            # A communicator can be made, and a fault be due, before the default group exists.
+            phases.follow_init(extension).on_entry = self._take_rank
+        if not simulation.vendor.has_device and any(f["trigger"] == "comm_init" for f in faults):
+            phases.follow_gloo_connections(extension)
+        self._follow_default_group()
+        clock.follow_job()
+        JobMember.current = self
+        self.expect_launched_rank()
+
+    def expect_launched_rank(self) -> None:
+        """Lets faults find a rank that steps or communicates before it has a default group."""
+        rank = os.environ.get("PGSIM_LAUNCHED", "").partition("@")[0]
+        size = os.environ.get("WORLD_SIZE", "")
+        if is_launched() and size.isdecimal() and int(rank) < int(size) < 2**31:
+            self._placement.expect_rank(int(rank), int(size))
+
+    def _take_rank(self, rank: int, world_size: int) -> None:
+        if self._holders.is_helper(world_size):
+            self._simulation.extension.place(host_of(rank, world_size, self._hosts), 1)
+        else:
+            self._placement.take_rank(rank, world_size)
+
+    def _follow_default_group(self) -> None:
+        """torch calls this function when the default group is made, destroyed or aborted."""
+        from torch.distributed import ProcessGroup, distributed_c10d
+
+        extension = self._simulation.extension
+        variables = self._simulation.vendor.dump_file_variables
+        update = distributed_c10d._update_default_pg
+
+        @functools.wraps(update)
+        def update_and_tell(pg: ProcessGroup | None) -> None:
+            update(pg)
+            self._holders.hold(pg.size() if isinstance(pg, ProcessGroup) else 0)
+            if not isinstance(pg, ProcessGroup):
+                extension.release_planned_dump_stalls()
+                return
+            # Set this late so that the script has had its say.
+            if not any(name in os.environ for name in variables):
+                extension.set_environment(variables[0], bytes(own_run().dumps / "rank_"))
+            clock.protect_heartbeats(extension)
+            self._take_rank(pg.rank(), pg.size())
+            extension.reach("boundary")
+
+        distributed_c10d._update_default_pg = update_and_tell

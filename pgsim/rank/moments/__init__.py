@@ -1,0 +1,1 @@
+"""The hooks that tell the injector of steps, phases and calls."""

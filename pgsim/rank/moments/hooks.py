@@ -1,0 +1,28 @@
+"""Installs the hooks that a fault needs, and no others."""
+
+from pgsim.faults.catalogue import PHASES
+from pgsim.native.extension import Extension, Fields
+from pgsim.rank.moments import calls, phases, steps
+
+
+def follow(extension: Extension, fault: Fields, *, in_plan: bool = False) -> None:
+    repeats = fault["nth"] or fault["times"] > 1 or fault["after"] or fault["p"] < 1
+    if fault["step"] or (fault["trigger"] != "collective" and (in_plan or repeats)):
+        steps.count_steps(extension)
+    if fault["phase"] or fault["trigger"] == "gradient":
+        phases.follow(extension, fault["phase"] or "backward")
+    if fault["trigger"] == "gradient":
+        phases.follow_backward(extension).reaches_gradients = True
+    if fault["call"]:
+        calls.watcher(extension).watch(fault["call"])
+    if fault["kind"] == "store_down":
+        extension.prepare_store_outage()
+
+
+def survey(extension: Extension, functions: list[str]) -> None:
+    """Logs every moment at which a fault could fire."""
+    extension.survey()
+    for phase in PHASES:
+        phases.follow(extension, phase)
+    for function in functions:
+        calls.watcher(extension).watch(function)

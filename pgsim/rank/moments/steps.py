@@ -1,0 +1,58 @@
+"""Counts training steps. One starts at the first training forward after an optimizer's step."""
+
+import functools
+import os
+from collections.abc import Iterator
+
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from pgsim.native.extension import Extension
+from pgsim.rank.moments.forwards import follow_forwards
+
+
+class StepCounter:
+    def __init__(self, extension: Extension) -> None:
+        self._extension = extension
+        self._forwards = follow_forwards()
+        self._await_forward()
+        register_optimizer_step_pre_hook(self.start_step_without_gradients)
+        register_optimizer_step_post_hook(self._await_forward)
+        os.register_at_fork(after_in_child=self._await_forward)  # A child counts from 1.
+
+    def _await_forward(self, *_: object) -> None:
+        self._has_only_evaluated = False
+        self._forwards.tell(self._on_forward)
+
+    def _on_forward(self, records_gradients: bool) -> None:
+        # A process with no optimizer only infers, and all that it does is step 1.
+        if records_gradients or not (self._has_only_evaluated or any(optimizers_in_use())):
+            self._start_step()
+        else:
+            self._has_only_evaluated = True
+
+    def start_step_without_gradients(self, *_: object) -> None:
+        """Some methods train with none. That looks like evaluation until the optimizer steps."""
+        if self._has_only_evaluated:
+            self._start_step()
+
+    def _start_step(self) -> None:
+        self._has_only_evaluated = False
+        self._forwards.tell(None)
+        self._extension.start_step()
+
+
+def optimizers_in_use(base: type[Optimizer] = Optimizer) -> Iterator[type[Optimizer]]:
+    """torch wraps a class's `step` in its hooks when the first instance is made."""
+    for kind in base.__subclasses__():
+        if getattr(vars(kind).get("step"), "hooked", False):
+            yield kind
+        yield from optimizers_in_use(kind)
+
+
+@functools.cache
+def count_steps(extension: Extension) -> StepCounter:
+    return StepCounter(extension)

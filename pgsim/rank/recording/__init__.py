@@ -1,0 +1,1 @@
+"""What a rank writes to the record about itself."""

@@ -1,0 +1,19 @@
+"""The part of a simulation's start that comes after torch's import. It knows no job."""
+
+from pgsim.rank.simulation import Simulation
+
+
+def complete(simulation: Simulation) -> None:
+    simulation.load_torch()
+    # These import torch, which must not come before the stand-ins.
+    from pgsim.rank.backend import register_backend
+    from pgsim.rank.devices import adapter_for
+    from pgsim.rank.devices.compiler import compile_without_kernels
+    from pgsim.rank.effects.device import install_effects
+
+    if simulation.simulates_devices:
+        adapter_for(simulation).simulate()
+        compile_without_kernels()
+    install_effects(simulation)
+    Simulation.current = simulation
+    register_backend(simulation)

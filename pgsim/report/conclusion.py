@@ -1,0 +1,79 @@
+"""Turns what a job left in its folder into the report."""
+
+from collections import Counter
+from typing import Any
+
+import psutil
+
+from pgsim.base.words import byte_size
+from pgsim.diagnosis.findings import Diagnosis
+from pgsim.diagnosis.verdict import diagnose
+from pgsim.faults.plan import Plan
+from pgsim.record import events
+from pgsim.record.counters import Count
+from pgsim.record.folder import RunFolder
+from pgsim.record.history import History
+from pgsim.record.processes import RankResult, rank_results, signal_name
+from pgsim.record.reader import read_history
+from pgsim.record.state import JobState, distinct
+from pgsim.report.firings import fault_results
+from pgsim.report.run import Run
+from pgsim.report.verdict import Ending, judge
+
+Setup = dict[str, Any]
+"""The fields of the report that are known before the job starts."""
+
+
+def conclude(
+    folder: RunFolder, setup: Setup, plan: Plan, state: JobState, ending: Ending
+) -> tuple[Run, Plan, History]:
+    """The plan comes back resolved."""
+    world_size = setup["options"]["world_size"] or next(
+        (e.world_size for e in state.all(events.Rank)), None
+    )
+    plan = plan.resolved(world_size) if world_size else plan
+    seconds = ending.real_seconds + ending.skipped_seconds
+    history, ranks = read_history(folder, state, seconds), rank_results(state, folder)
+    faults = fault_results(plan, state, history)
+    verdict = judge(ending, plan, faults, state, history, setup["options"])
+    diagnosis = Diagnosis() if ending.problems else diagnose(history, verdict.outcome)
+    run = Run(
+        outcome=verdict.outcome,
+        exit_code=verdict.exit_code,
+        command_exit_code=ending.status,
+        interrupted_by=None if ending.interrupt is None else signal_name(ending.interrupt),
+        errors=verdict.errors,
+        attempts=max((rank.attempt for rank in ranks), default=1),
+        seed=plan.seed,
+        real_seconds=round(ending.real_seconds, 3),
+        simulated_seconds=round(seconds, 3),
+        faults=faults,
+        ranks=ranks,
+        used_devices=state.counters.get(Count.CONTEXTS) > 0,
+        unsimulated=distinct(event.name for event in state.all(events.Unsimulated)),
+        folder=folder.path,
+        stuck=ending.stuck or [],
+        diagnosis=diagnosis,
+        backends=sorted({event.name for event in state.all(events.Backend)}),
+        notes=[
+            *distinct(note.text for note in state.all(events.Note)),
+            *_notes_on_memory(state, ranks),
+        ],
+        **setup,
+    )
+    return run, plan, history
+
+
+def _notes_on_memory(state: JobState, ranks: list[RankResult]) -> list[str]:
+    """Device memory is the host's, and the kernel grants more of it than there is."""
+    attempts = {rank.pid: rank.attempt for rank in ranks}
+    totals: Counter[int] = Counter()
+    for (pid, _), size in state.counters.by_keys(Count.PEAK_BYTES).items():
+        totals[attempts.get(pid, 1)] += size
+    held, there = max(totals.values(), default=0), psutil.virtual_memory().total
+    if held <= there:
+        return []
+    return [
+        f"the devices held {byte_size(held)} and this machine has {byte_size(there)}; a job that "
+        "writes to that much is killed for the machine's lack of memory, and not the devices'"
+    ]
