@@ -1,8 +1,10 @@
 """Makes a process that has loaded pgsim part of a job."""
 
+import ctypes
 import functools
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from pgsim.base.errors import PgsimError
@@ -12,11 +14,11 @@ from pgsim.rank import clock
 from pgsim.rank.placement import Placement, host_of
 from pgsim.rank.recording.files import watch_files
 from pgsim.rank.recording.helpers import RankHolders
-from pgsim.rank.recording.witness import is_launched
+from pgsim.rank.recording.witness import announce_launch, is_launched
 from pgsim.rank.simulation import Simulation
 from pgsim.record import events
 from pgsim.record.job_file import JobFile
-from pgsim.record.log import log, own_run
+from pgsim.record.log import is_in_a_job, log, own_run, set_own_run
 
 
 def read_job() -> JobFile:
@@ -48,6 +50,25 @@ def simulation_for(job: JobFile) -> Simulation:
         simulates_devices=job.simulates_devices,
         hardware=job.options["hardware"],
     )
+
+
+def join_job(variables: Mapping[str, str]) -> None:
+    """For a process that loaded pgsim and torch with no job, or a fork of one.
+
+    `variables` are those that it would have started with, PGSIM_JOB among them.
+    """
+    simulation = Simulation.current
+    assert simulation is not None and not is_in_a_job()
+    os.environ.update(variables)
+    set_own_run(folder := variables["PGSIM_JOB"])
+    job = read_job()
+    if simulation.libraries != _libraries_of(job) or simulation.hardware != job.options["hardware"]:
+        raise PgsimError("this process has loaded another simulator than the job's")
+    clock_page = variables.get("PGSIM_CLOCK")
+    ctypes.CDLL(None).pgsim_attach(os.fsencode(folder), clock_page and os.fsencode(clock_page))
+    simulation.core.pgsim_join_job(os.fsencode(folder))
+    announce_launch()
+    JobMember(simulation, job)
 
 
 def _libraries_of(job: JobFile) -> Libraries:

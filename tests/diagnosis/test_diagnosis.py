@@ -1,9 +1,14 @@
+import json
+import pickle
+import re
+
 import pytest
-from conftest import JOBS, TORCHRUN
+from conftest import JOBS, ROOT, TORCHRUN
 from histories import Story
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pgsim.diagnosis.causes import Cause
 from pgsim.diagnosis.recovery import detection_and_resumption
 from pgsim.record.calls import Group
 from pgsim.record.history import Incident, Member, rounds_of
@@ -441,3 +446,15 @@ def test_the_faulty_rank_is_named_on_gloo(run_job, train_script, fault):
     faults = f"{fault} rank=2 step=3"
     run = run_job(train_script, "--timeout=20", world_size=3, device="cpu", faults=faults)
     assert run.diagnosis.culprits == [2], run.diagnosis
+
+
+def test_the_docs_list_every_cause():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "diagnosis.md").read_text(), re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", " ".join(rows))) == {"cause", *Cause.known}
+
+
+def test_a_cause_is_plain_text_to_a_user(story):
+    story.happen(1, "exit", "3")
+    cause, _ = story.verdict()
+    assert (f"{cause}", repr(cause), json.dumps(cause)) == ("exit", "'exit'", '"exit"')
+    assert pickle.loads(pickle.dumps(cause)) is cause

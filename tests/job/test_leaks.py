@@ -156,3 +156,18 @@ def test_a_report_that_cannot_be_written_is_said_plainly(cli):
     result = cli("run", "--out", "run", "mkdir", "run/report.json.part")
     assert result.returncode == 125 and "Traceback" not in result.stderr
     assert "the job completed" in result.stderr and "could not be written" in result.stderr
+
+
+def test_a_failed_tests_traceback_shows_no_secret(script, tmp_path):
+    script(
+        """
+        import os, pgsim
+        def test_it():
+            pgsim.run(["false", "--token", os.environ["A"]], env={**os.environ}, expect="completed")
+        """,
+        "test_it.py",
+    )
+    command = [sys.executable, "-m", "pytest", "-vv", "--showlocals", "--tb=long", "test_it.py"]
+    env = {"A": "Zq81Xw73", "MY_TOKEN": "Zq81Yv62", **os.environ}
+    result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert "RunError" in result.stdout and "Zq81" not in result.stdout

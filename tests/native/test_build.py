@@ -8,6 +8,7 @@ import sys
 import sysconfig
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -141,37 +142,63 @@ def test_an_interrupted_build_leaves_nothing(tmp_path, number):
     assert len(compilers) > 1 and not any(process.is_running() for process in compilers[1:])
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_the_demo_runs_from_a_wheel_and_from_a_git_url(tmp_path):
-    def run(*command, **options):
-        result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return result
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
 
-    source = tmp_path / "source"
+
+@pytest.fixture
+def source(tmp_path):
     generated = shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "pgsim-runs")
-    shutil.copytree(ROOT, source, ignore=generated)
-    identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
-    for arguments in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "all"]):
-        run("git", *arguments, cwd=source)
-    tools = {"PATH": sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]}
-    # This builds the wheel from the source archive, so it tests that too.
-    run(sys.executable, "-m", "build", "--no-isolation", source, env={**os.environ, **tools})
+    return shutil.copytree(ROOT, tmp_path / "source", ignore=generated)
 
-    for origin in (next(source.glob("dist/*.whl")), f"git+{source.as_uri()}"):
-        site, elsewhere = tmp_path / "site with a space", tmp_path / "elsewhere"
-        shutil.rmtree(site, ignore_errors=True)
-        elsewhere.mkdir(exist_ok=True)
-        env = {**os.environ, **tools, "PGSIM_CACHE": str(tmp_path / "cache")}
+
+@pytest.fixture
+def user(tmp_path):
+    """Installs pgsim from somewhere, and runs its demo."""
+    site, elsewhere = tmp_path / "site with a space", tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    path = sysconfig.get_path("scripts") + os.pathsep + os.environ["PATH"]
+    env = {**os.environ, "PATH": path, "PGSIM_CACHE": str(tmp_path / "cache")}
+    installed = {"cwd": elsewhere, "env": {**env, "PYTHONPATH": str(site)}}
+
+    def install(origin):
         pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation"]
         run(*pip, "--target", site, origin, env=env)
-        demo = run(
-            site / "bin" / "pgsim", "demo", cwd=elsewhere, env={**env, "PYTHONPATH": str(site)}
-        )
+
+    def see_the_demo():
+        demo = run(site / "bin" / "pgsim", "demo", **installed)
         assert "Watchdog caught collective operation timeout" in demo.stdout
         assert "SIGABRT" in demo.stdout, "the preloaded library did not see the ranks end"
         assert list(elsewhere.iterdir()) == []
 
-    (built,) = (tmp_path / "cache").iterdir()
-    assert not (built / "libpgsim_core.so").exists(), "the checkout ran, not the installed package"
+    return SimpleNamespace(
+        env=env, site=site, installed=installed, install=install, see_the_demo=see_the_demo
+    )
+
+
+@pytest.mark.timeout(600)
+def test_the_demo_runs_from_a_wheel(source, user):
+    def sources_in(root):
+        paths = [root / "CMakeLists.txt", *root.glob("csrc/**/*.*"), *root.glob("cmake/*.cmake")]
+        return {path.relative_to(root): path.read_bytes() for path in paths}
+
+    # This builds the wheel from the source archive, so it tests that too.
+    run(sys.executable, "-m", "build", "--no-isolation", source, env=user.env)
+    user.install(next(source.glob("dist/*.whl")))
+    assert sources_in(user.site / "pgsim" / "_source") == sources_in(ROOT)
+    # Its first use would only compile those same sources again.
+    share = [ROOT / "tests" / "share_build.py", ensure_built().torch_folder]
+    run(sys.executable, *share, **user.installed)
+    user.see_the_demo()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_the_demo_builds_and_runs_from_a_git_url(source, user):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@localhost"]
+    for arguments in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "all"]):
+        run("git", *arguments, cwd=source)
+    user.install(f"git+{source.as_uri()}")
+    user.see_the_demo()

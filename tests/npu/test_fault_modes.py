@@ -2,8 +2,6 @@
 
 import socket
 
-import pytest
-
 START = """
 import os, torch, torch.distributed as dist, torch_npu
 rank = int(os.environ["RANK"])
@@ -33,14 +31,15 @@ MISUSES = {
 }
 
 
-@pytest.mark.parametrize(("source", "message"), MISUSES.values(), ids=MISUSES)
-def test_a_misuse_ends_the_job(run_job, script, source, message):
-    run = run_job(script(START + source), world_size=2)
-    assert run.exit_code == 1 and message in run.output, run.output
-
-
-def test_broadcast_outside_the_group(run_job, script):
-    run = run_job(script(START + "dist.broadcast(x, 0, dist.new_group([0]))"), world_size=2)
+def test_each_misuse_raises_and_the_last_ends_the_job(run_job, script):
+    *caught, last = [source for source, _ in MISUSES.values()]
+    attempts = "".join(f"try: {s}\nexcept Exception as e: print(repr(e))\n" for s in caught)
+    outside = "dist.broadcast(x, 0, dist.new_group([0]))\ndist.barrier()\n"
+    run = run_job(script(START + outside + attempts + last), world_size=2)
+    first = next(rank for rank in run.ranks if rank.exit_code == 1)
+    *raised, fatal = [message for _, message in MISUSES.values()]
+    assert [message for message in raised if message not in first.output] == [], run.output
+    assert run.exit_code == 1 and fatal in first.exception.traceback
     assert "Running broadcast on global rank 1 which does not belong to the given" in run.output
 
 

@@ -1,4 +1,4 @@
-"""HCCL's own failures and clocks, and torch_npu's records. test_incidents.py has more."""
+"""HCCL's own failures and clocks, and torch_npu's records. tests/test_incidents.py has more."""
 
 import re
 import sys
@@ -41,6 +41,7 @@ def test_a_hang_that_heals_changes_no_weight(train, clean_weights, queue):
 def test_arguments_that_differ_at_link_set_up(run_job, script):
     run = run_job(script(START + "dist.all_reduce(x[: 4 + rank].clone())\nx.cpu()"), world_size=2)
     assert re.search(r"EI0005.*count, local [45], remote [45]", run.output), run.output
+    assert run.exit_code == 1
 
 
 def test_nslb_records_the_first_collectives_and_then_the_end(run_job, script, tmp_path):

@@ -14,7 +14,7 @@ from itertools import islice
 import psutil
 import pytest
 from conftest import EXAMPLES
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import pgsim
@@ -61,8 +61,7 @@ SAVER = """
 FLAWED = [EXAMPLES / "flawed_trainer.py", "{PGSIM_SCRATCH}"]
 
 
-@settings(max_examples=5)
-@given(st.integers(0, 1000))
+@given(st.integers(0, 2**64 - 1))
 def test_the_order_is_seeded_valid_and_covers_every_kind_and_place_first(seed):
     order = list(choices.covering(POINTS, choices.USUAL_KINDS, seed))
     assert order == list(choices.covering(POINTS[::-1], choices.USUAL_KINDS, seed))
@@ -182,6 +181,18 @@ def test_a_fixed_checkpoint_path_is_refused_and_an_earlier_file_there_is_spared(
     with pytest.raises(pgsim.UsageError, match=r"would overwrite or remove '.*/last\.pt'"):
         pgsim.explore([job, precious], out=tmp_path / "two", **options)
     assert precious.read_text() == "a week of training"
+
+
+def test_same_finds_a_result_that_a_restart_changes(script, cli, tmp_path):
+    job = script("""
+        import os, torch.distributed as dist
+        dist.init_process_group("nccl")
+        print("total", os.environ["TORCHELASTIC_RESTART_COUNT"])
+        os._exit(0)
+    """)
+    options = ["--kind=kill", "--trials=1", "--out=search", "-n1", "--restarts=1"]
+    result = cli("explore", "--same", r"total \d", *options, job)
+    assert result.returncode == 1 and "it printed 'total 1' for 'total 0'" in result.stdout, result
 
 
 @pytest.mark.slow

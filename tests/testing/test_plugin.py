@@ -120,6 +120,7 @@ def test_a_suite_that_does_not_use_it_imports_nothing_more(run_pytest):
 
         def test_modules():
             loaded = [name for name in sys.modules if name.startswith(("torch", "pgsim"))]
-            assert sorted(loaded) == ["pgsim", "pgsim.base", "pgsim.base.default_folder", "pgsim.pytest_plugin"]
+            light = {"pgsim", "pgsim.base", "pgsim.base.default_folder", "pgsim.pytest_plugin"}
+            assert set(loaded) == light
     """)
     assert result.returncode == 0, result.stdout
