@@ -70,6 +70,14 @@ class JobOptions:
         "With -n: restart a failed job up to N times.",
         values.whole_number(0, 1000),
     )
+    # The default is less than any real restart, in which each rank has to import torch again.
+    restart_delay: float = _option(
+        1.0,
+        "--restart-delay",
+        "DURATION",
+        "The wait before each restart. Default: 1s.",
+        values.duration,
+    )
     device: str = _option(
         "",
         "--device",

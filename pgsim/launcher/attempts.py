@@ -8,9 +8,6 @@ import time
 from pgsim.launcher import agents, parents
 from pgsim.launcher.forked_rank import LONGEST_DELAY_SECONDS, Attempt, Launch
 
-# Less than any real restart, in which each rank has to import torch again.
-_RESTART_SECONDS = 1
-
 
 def run(launch: Launch) -> int:
     """Returns the launcher's exit status."""
@@ -20,7 +17,8 @@ def run(launch: Launch) -> int:
     forker = parents.Parents(launch)
     status = agents.FAILED
     for restart in range(launch.restarts + 1):
-        if early := signal.sigtimedwait(agents.ENDING_SIGNALS, _RESTART_SECONDS if restart else 0):
+        delay = launch.job.options["restart_delay"] if restart else 0
+        if early := signal.sigtimedwait(agents.ENDING_SIGNALS, delay):
             return 128 + early.si_signo
         if (status := _run_attempt(launch, forker, restart, set(mask))) != agents.FAILED:
             break

@@ -252,3 +252,9 @@ def test_groups_made_and_destroyed_leave_no_thread_file_or_memory(tmp_path, grou
     for rank in pgsim.spawn(body, world_size=2, out=tmp_path).ranks:
         threads, files, megabytes = rank.value
         assert threads <= 2 and files <= 2 and megabytes <= 10
+
+
+def test_a_restart_waits_for_the_delay(run_job, script):
+    run = run_job(script("raise SystemExit(1)"), world_size=1, restarts=1, restart_delay="5m")
+    first, second = run.ranks
+    assert 300 <= second.started_seconds - first.ended_seconds < 360
