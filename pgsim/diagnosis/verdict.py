@@ -11,6 +11,7 @@ from pgsim.diagnosis.divergence import DIVERGENCE, find_divergence
 from pgsim.diagnosis.findings import Diagnosis, Finding, describe, rank_calls
 from pgsim.diagnosis.groups import find_group_mismatch
 from pgsim.diagnosis.habits import remarks_on
+from pgsim.diagnosis.store_wait import STORE, find_failed_store_wait
 from pgsim.diagnosis.stragglers import STRAGGLER, find_stragglers
 from pgsim.diagnosis.unmatched import describe_unmatched, unmatched_calls
 from pgsim.diagnosis.values import VALUES, find_wrong_values
@@ -69,7 +70,7 @@ def _troubles(round_: Round, alarm: float | None, ranks_ever: set[int]) -> list[
     if divergence and ending and ending.cause.is_wait:
         divergence, ending = dataclasses.replace(divergence, waits=ending.waits), None
     is_unexplained = ending is not None and (
-        ending.cause is UNKNOWN or _failed_in_a_call(round_, ending)
+        ending.cause in (UNKNOWN, STORE) or _failed_in_a_call(round_, ending)
     )
     mismatch = find_group_mismatch(round_, is_unexplained=is_unexplained)
     if mismatch and (
@@ -137,6 +138,8 @@ def _ending(round_: Round, graph: WaitGraph, alarm: float, ranks_ever: set[int])
         return None
     if blockage:
         return blockage
+    if store := find_failed_store_wait(round_):
+        return store
     if graph.calls:
         call = min(graph.calls, key=lambda call: call.issued)
         text = f"unknown: {describe(call)} did not complete, though no rank is seen to be missing"

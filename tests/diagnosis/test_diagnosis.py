@@ -458,3 +458,10 @@ def test_a_cause_is_plain_text_to_a_user(story):
     cause, _ = story.verdict()
     assert (f"{cause}", repr(cause), json.dumps(cause)) == ("exit", "'exit'", '"exit"')
     assert pickle.loads(pickle.dumps(cause)) is cause
+
+
+def test_ranks_that_all_give_up_on_the_store_blame_none_of_them(story):
+    for rank in story.ranks:
+        story.happen(rank, "exception", "DistStoreError: wait timeout", origin="store", after=75)
+    assert story.verdict() == ("store", [])
+    assert "rank 0 raised DistStoreError" in story.summary
