@@ -6,7 +6,7 @@ target_include_directories(torch_wheel SYSTEM INTERFACE
 target_compile_definitions(pgsim_backend PRIVATE FMT_HEADER_ONLY)
 target_link_directories(torch_wheel INTERFACE ${torch_npu}/lib)
 target_link_libraries(torch_wheel INTERFACE torch_npu)
-target_sources(pgsim_backend PRIVATE csrc/torch/hccl_backend.cpp csrc/torch/hccl_vendor.cpp)
+pgsim_add_backend(hccl)
 
 # Only what the wheel binds at load gets a refusal. It looks the rest up, and copes without them.
 file(GLOB wheel_libraries ${torch_npu}/_C*.so ${torch_npu}/lib/lib*.so)
@@ -16,10 +16,9 @@ string(REGEX MATCHALL " U (acl|Hccl|rt[A-Z]|Msprof)[A-Za-z0-9_]*" imports "${imp
 list(REMOVE_DUPLICATES imports)
 list(TRANSFORM imports REPLACE " U (.*)" "PGSIM_UNSIMULATED(\\1)")
 list(JOIN imports "\n" refusals)
-file(CONFIGURE OUTPUT ${unsimulated} CONTENT "#include \"cann/unsimulated.h\"\n${refusals}\n" @ONLY)
+file(CONFIGURE OUTPUT ${unsimulated} CONTENT "#include \"cann/refusals/unsimulated.h\"\n${refusals}\n" @ONLY)
 
-file(GLOB cann_sources CONFIGURE_DEPENDS csrc/cann/*.cpp)
-target_sources(pgsim_stand_in PRIVATE ${cann_sources})
+pgsim_add_folders(pgsim_stand_in cann)
 set_target_properties(pgsim_stand_in PROPERTIES OUTPUT_NAME ascendcl)
 
 # Empty libraries under CANN's other names. A look-up in one reaches the stand-in that it needs.

@@ -25,30 +25,45 @@ target_compile_definitions(torch_wheel INTERFACE USE_DISTRIBUTED)
 target_link_directories(torch_wheel INTERFACE ${torch}/lib)
 target_link_libraries(torch_wheel INTERFACE vendor_headers c10 torch_cpu)
 
+# Adds the sources in each folder, given from csrc, and in the folders under it.
+function(pgsim_add_folders target)
+  list(TRANSFORM ARGN REPLACE ".+" "csrc/\\0/*.cpp" OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${patterns})
+  target_sources(${target} PRIVATE ${sources})
+endfunction()
+
+# Adds a class of process group, with its bindings if it has any.
+function(pgsim_add_backend name)
+  pgsim_add_folders(pgsim_backend torch/backends/${name})
+  file(GLOB bindings CONFIGURE_DEPENDS csrc/torch/python/backends/${name}.cpp)
+  target_sources(pgsim_torch PRIVATE ${bindings})
+endfunction()
+
 # Only what runs for each operator or collective is optimised: optimising torch's templates is what
-# makes a first use slow.
-add_library(pgsim_backend OBJECT
-  csrc/torch/switches.cpp csrc/torch/watchdog_stall.cpp csrc/torch/dumps.cpp
-  csrc/torch/collective_call.cpp csrc/torch/deferred_work.cpp csrc/torch/gloo.cpp
-  csrc/torch/hardware.cpp csrc/torch/triggers.cpp)
+# makes a first use slow. Each library is one translation unit, so that it reads them once.
+add_library(pgsim_backend OBJECT csrc/torch/devices/${device}/accelerator.cpp)
+pgsim_add_folders(pgsim_backend torch/groups)
 target_link_libraries(pgsim_backend PUBLIC torch_wheel pgsim_core)
 target_compile_options(pgsim_backend PRIVATE -O1 -fno-semantic-interposition -fvisibility-inlines-hidden)
 
 # pybind11 is torch's own copy, because another would not know torch's types.
-Python_add_library(pgsim_torch MODULE csrc/torch/${device}_module.cpp)
+file(GLOB shared_bindings CONFIGURE_DEPENDS csrc/torch/python/*.cpp)
+Python_add_library(pgsim_torch MODULE ${shared_bindings})
 target_link_libraries(pgsim_torch PRIVATE pgsim_backend torch_python)
 target_compile_definitions(pgsim_torch PRIVATE PY_SSIZE_T_CLEAN)
 set_target_properties(pgsim_torch PROPERTIES CXX_VISIBILITY_PRESET hidden)
-set_target_properties(pgsim_backend PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(pgsim_backend pgsim_torch PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+
+pgsim_add_backend(gloo)
 
 if(device STREQUAL "cpu")
-  target_sources(pgsim_backend PRIVATE csrc/torch/cpu_vendor.cpp)
   return()
 endif()
 
-add_library(pgsim_operators SHARED
-  csrc/torch/host_call.cpp csrc/torch/host_allocator.cpp csrc/torch/operators.cpp
-  csrc/torch/result_forecast.cpp csrc/torch/redirect.cpp csrc/torch/${device}_operators.cpp)
+file(GLOB_RECURSE device_sources CONFIGURE_DEPENDS csrc/torch/devices/${device}/*.cpp)
+list(FILTER device_sources EXCLUDE REGEX "/accelerator\\.cpp$")
+add_library(pgsim_operators SHARED ${device_sources})
+pgsim_add_folders(pgsim_operators torch/operators)
 target_link_libraries(pgsim_operators PUBLIC pgsim_stand_in torch_wheel)
 
 add_library(pgsim_stand_in SHARED)

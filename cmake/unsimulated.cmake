@@ -1,7 +1,7 @@
 # Writes `output`, which defines every function that the vendors' headers declare as a refusal.
 # The stand-in's real definitions override them.
 function(pgsim_write_unsimulated output cuda_include nccl_include)
-  set(text "#include \"cuda/unsimulated.h\"\n")
+  set(text "#include \"cuda/refusals/unsimulated.h\"\n")
   macro(refuse_all refusal header pattern)
     file(READ ${header} declarations)
     string(REGEX MATCHALL "${pattern}" names "${declarations}")

@@ -8,7 +8,7 @@
 #include "conductor/real_time.h"
 #include "conductor/stack_schedule.h"
 #include "conductor/stages.h"
-#include "core/job.h"
+#include "core/record/job.h"
 
 namespace pgsim::conductor {
 namespace {

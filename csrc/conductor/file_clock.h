@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 
 #include "conductor/real_time.h"
-#include "core/descriptor.h"
+#include "core/base/descriptor.h"
 
 namespace pgsim::conductor {
 

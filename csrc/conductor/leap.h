@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <span>
 
-#include "preload/clock_page.h"
+#include "core/record/clock_page.h"
 
 namespace pgsim::conductor {
 

@@ -12,7 +12,7 @@
 #include <cstring>
 #include <sstream>
 
-#include "core/descriptor.h"
+#include "core/base/descriptor.h"
 
 namespace pgsim::conductor {
 namespace {

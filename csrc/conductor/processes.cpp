@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <ctime>
 
-#include "core/descriptor.h"
+#include "core/base/descriptor.h"
 
 namespace pgsim::conductor {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "preload/clock_page.h"
+#include "core/record/clock_page.h"
 
 namespace pgsim::conductor {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "conductor/processes.h"
-#include "core/descriptor.h"
+#include "core/base/descriptor.h"
 
 namespace pgsim::conductor {
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <ctime>
 
-#include "preload/clock_page.h"
+#include "core/record/clock_page.h"
 
 namespace pgsim::conductor {
 

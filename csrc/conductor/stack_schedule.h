@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-#include "preload/clock_page.h"
+#include "core/record/clock_page.h"
 
 namespace pgsim::conductor {
 

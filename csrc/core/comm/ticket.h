@@ -1,0 +1,45 @@
+// A ticket carries what the framework knows about a collective, and the faults that it matched,
+// down to the stand-in library, which sees only buffers.
+#pragma once
+
+#include <string_view>
+#include <utility>
+
+#include "core/base/latch.h"
+#include "core/comm/collective_effect.h"
+#include "core/record/trace.h"
+
+namespace pgsim {
+
+struct GroupLabel {
+  std::string name;
+  std::string description;
+  const void* backend = nullptr;
+};
+
+struct Ticket {
+  std::string_view op;
+  GroupLabel group;
+  std::optional<uint64_t> seq{};
+  // The first library call that they can act on takes them.
+  std::vector<CollectiveEffect> effects{};
+  TracedCall traced{};
+  std::shared_ptr<Latch> reachedLibrary{};
+};
+
+// While it lives, its ticket describes the library calls that its thread makes.
+class TicketScope {
+ public:
+  explicit TicketScope(Ticket ticket);
+  ~TicketScope();
+  TicketScope(const TicketScope&) = delete;
+  TicketScope& operator=(const TicketScope&) = delete;
+
+  static Ticket* current();
+
+ private:
+  Ticket ticket_;
+  Ticket* const outer_;
+};
+
+}  // namespace pgsim

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/numerics/reduce.h"
+#include "core/transport/endpoint.h"
+
+namespace pgsim {
+
+struct Transfer {
+  enum class Direction { Send, Receive };
+
+  Direction direction;
+  int peer;
+  void* data;
+  size_t count;
+  DataType type;
+};
+
+// Runs one rank's sends and receives. Those given together progress together, but in order between
+// any two ranks. A receive that meets a send of another size or type hangs, unless the
+// settings ask for wrong values.
+class TransferRunner {
+ public:
+  explicit TransferRunner(Endpoint& endpoint)
+      : endpoint_(endpoint), reclaimed_(endpoint.size(), 0) {}
+
+  // False if aborted or out of time.
+  bool run(std::span<const Transfer> transfers);
+
+ private:
+  struct Progress {
+    Transfer transfer;
+    size_t totalBytes;
+    size_t movedBytes = 0;
+    bool finished = false;
+  };
+
+  bool canAdvance(const Progress& progress) const;
+  void send(Progress& progress);
+  void receive(Progress& progress);
+  uint32_t takeBlock();
+  void reclaimBlocks(int peer);
+
+  Endpoint& endpoint_;
+  // Reused last in, first out, so that the pages touched follow the bytes in flight.
+  std::vector<uint32_t> freeBlocks_;
+  uint32_t blocksEverUsed_ = 0;
+  std::vector<uint64_t> reclaimed_;  // By peer: lane entries whose block is free again.
+};
+
+}  // namespace pgsim

@@ -1,0 +1,30 @@
+#pragma once
+
+#include "core/device/stream.h"
+
+namespace pgsim {
+
+// A device event: the last place in a stream at which it was recorded.
+class Event {
+ public:
+  void record(Stream& stream) {
+    const std::lock_guard lock(mutex_);
+    record_ = stream.record();
+  }
+
+  // Null until the first record.
+  std::shared_ptr<Latch> lastRecord() {
+    const std::lock_guard lock(mutex_);
+    return record_;
+  }
+
+ private:
+  std::mutex mutex_;  // Guards record_.
+  std::shared_ptr<Latch> record_;
+};
+
+inline float millisecondsBetween(const Latch& first, const Latch& second) {
+  return std::chrono::duration<float, std::milli>(second.openedAt() - first.openedAt()).count();
+}
+
+}  // namespace pgsim

@@ -1,0 +1,140 @@
+#include "core/device/stream.h"
+
+#include <pthread.h>
+
+#include <thread>
+#include <utility>
+
+namespace pgsim {
+
+struct Stream::Queue {
+  struct Entry {
+    Task task;
+    bool isKernel;
+  };
+
+  std::mutex mutex;  // Guards every field.
+  std::condition_variable wakeWorker;
+  std::condition_variable taskFinished;
+  std::deque<Entry> waiting;
+  size_t waitingKernels = 0;
+  std::optional<TimePoint> runningSince;
+  bool hasWorker = false;
+  bool closed = false;
+
+  bool idle() const { return waiting.empty() && !runningSince; }
+
+  // Runs `task` with the lock released and the stream marked as taken.
+  void run(std::unique_lock<std::mutex>& lock, const Task& task) {
+    struct Release {
+      Queue& queue;
+      std::unique_lock<std::mutex>& lock;
+      ~Release() {
+        lock.lock();
+        queue.runningSince.reset();
+        queue.taskFinished.notify_all();
+        if (!queue.waiting.empty()) {
+          queue.wakeWorker.notify_one();
+        }
+      }
+    };
+    runningSince = Clock::now();
+    lock.unlock();
+    const Release release{*this, lock};
+    task();
+  }
+
+  void work() {
+    pthread_setname_np(pthread_self(), "pgsim_stream");
+    std::unique_lock lock(mutex);
+    while (true) {
+      Clock::wait(wakeWorker, lock, {},
+                  [this] { return waiting.empty() ? closed : !runningSince; });
+      if (waiting.empty()) {
+        return;
+      }
+      Entry entry = std::move(waiting.front());
+      waiting.pop_front();
+      waitingKernels -= entry.isKernel;
+      // What the task holds is freed outside the lock too.
+      run(lock, [&entry] { std::exchange(entry.task, nullptr)(); });
+    }
+  }
+};
+
+Stream::Stream(std::shared_ptr<DeviceHealth> health, int priority)
+    : health_(std::move(health)), priority_(priority), queue_(std::make_shared<Queue>()) {}
+
+Stream::~Stream() {
+  const std::lock_guard lock(queue_->mutex);
+  queue_->closed = true;
+  queue_->wakeWorker.notify_one();
+}
+
+void Stream::push(Task task, bool isKernel) {
+  std::unique_lock lock(queue_->mutex);
+  if (isKernel) {
+    Clock::wait(queue_->taskFinished, lock, {},
+                [this] { return queue_->waitingKernels < kLaunchQueueDepth; });
+    ++queue_->waitingKernels;
+  }
+  queue_->waiting.push_back({std::move(task), isKernel});
+  if (!std::exchange(queue_->hasWorker, true)) {
+    std::thread([queue = queue_] { queue->work(); }).detach();
+  }
+  queue_->wakeWorker.notify_one();
+}
+
+void Stream::launch(Task task) {
+  push(
+      [health = health_, before = health_->interruptions(), task = std::move(task)] {
+        if (!health->failed() && health->interruptions() == before) {
+          task();
+        }
+      },
+      /*isKernel=*/true);
+}
+
+void Stream::launchBrief(Task task) {
+  if (!health_->failed() && !tryRunNow(task)) {
+    launch(std::move(task));
+  }
+}
+
+bool Stream::tryRunNow(const Task& task, Duration patience) {
+  std::unique_lock lock(queue_->mutex);
+  if (!queue_->idle()) {
+    const Duration spent = Clock::now() - queue_->runningSince.value_or(Clock::now());
+    if (spent >= patience || !Clock::wait(queue_->taskFinished, lock, patience - spent,
+                                          [this] { return queue_->idle(); })) {
+      return false;
+    }
+  }
+  queue_->run(lock, task);
+  return true;
+}
+
+std::shared_ptr<Latch> Stream::record() {
+  auto latch = std::make_shared<Latch>();
+  if (idle()) {
+    latch->open();
+  } else {
+    push([latch] { latch->open(); }, /*isKernel=*/false);
+  }
+  return latch;
+}
+
+void Stream::waitFor(std::shared_ptr<Latch> latch) {
+  if (latch && !latch->isOpen()) {
+    push([latch = std::move(latch)] { latch->wait(); }, /*isKernel=*/false);
+  }
+}
+
+void Stream::synchronize() { record()->wait(); }
+
+bool Stream::idle() const {
+  const std::lock_guard lock(queue_->mutex);
+  return queue_->idle();
+}
+
+}  // namespace pgsim

@@ -1,0 +1,339 @@
+#include "core/faults/injector.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "core/comm/communicator.h"
+#include "core/faults/effects.h"
+
+namespace pgsim {
+namespace {
+
+// These keep the log of a job that runs without end bounded.
+constexpr size_t kMaxGroupsLogged = 64;
+constexpr int64_t kMaxFiringsLogged = 100;
+constexpr int64_t kMomentsLoggedByAllRanks = 40000;
+constexpr int64_t kLeastMomentsLoggedByARank = 2000;
+
+bool isLeftToCaller(const Fault& fault) {
+  switch (fault.kind) {
+    case FaultKind::Hang:
+    case FaultKind::CommError:
+    case FaultKind::InitError:
+    case FaultKind::Skip:
+    case FaultKind::Corrupt:
+    case FaultKind::Slow:
+      return true;
+    case FaultKind::DeviceError:
+    case FaultKind::Uce:
+      return fault.trigger == Trigger::Collective;
+    default:
+      return false;
+  }
+}
+
+}  // namespace
+
+Injector& Injector::instance() {
+  static Injector& injector = *[] {
+    pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                   [] {
+                     instance().forgetProcess();
+                     instance().mutex_.unlock();
+                   });
+    auto* made = new Injector(Job::instance());
+    installCoreEffects(*made);
+    return made;
+  }();
+  return injector;
+}
+
+Injector::~Injector() {
+  std::unique_lock lock(mutex_);
+  closing_ = true;
+  while (timerRuns_) {
+    lock.unlock();
+    Clock::bumpAndWake(timerBell_);
+    std::this_thread::yield();
+    lock.lock();
+  }
+}
+
+void Injector::forgetProcess() {
+  expected_.reset();
+  position_ = {};
+  timerRuns_ = false;
+  momentsLogged_ = 0;
+  opsSeen_.clear();
+  groupsSeen_.clear();
+  matcher_.forgetMatches();
+}
+
+void Injector::setEffect(FaultKind kind, Effect effect) { effects_[kind] = std::move(effect); }
+
+void Injector::apply(const Fault& fault, const void* backend) {
+  // Beforehand, as some effects never return. A dump_stall acts only if a dump comes.
+  if (fault.kind != FaultKind::DumpStall) {
+    fault.receipt.confirm();
+  }
+  effects_.at(fault.kind)(fault, backend);
+}
+
+uint64_t Injector::arm(Fault fault) {
+  std::unique_lock lock(mutex_);
+  const bool immediate = !fault.planIndex && fault.trigger == Trigger::Boundary;
+  const uint64_t handle = matcher_.arm(std::move(fault));
+  hasFaults_ = true;
+  startTimer();
+  if (immediate) {
+    reach(lock, {}, handle);
+  }
+  return handle;
+}
+
+void Injector::disarm(const void* backend) {
+  const std::lock_guard lock(mutex_);
+  matcher_.disarm(backend);
+  hasFaults_ = !matcher_.empty();
+}
+
+bool Injector::hasFired(uint64_t handle) {
+  const std::lock_guard lock(mutex_);
+  return matcher_.hasFired(handle);
+}
+
+void Injector::expect(Identity identity) {
+  const std::lock_guard lock(mutex_);
+  expected_ = identity;
+}
+
+void Injector::takeRank(Identity identity) {
+  const std::lock_guard lock(mutex_);
+  takeRankLocked(identity);
+}
+
+void Injector::takeRankLocked(Identity identity) {
+  position_.identity = identity;
+  // The process that the launcher started, of which this may be a descendant.
+  const char* launched = std::getenv("PGSIM_LAUNCHED");
+  job_.log("rank", {{"rank", identity.rank},
+                    {"world_size", identity.worldSize},
+                    {"launched", launched == nullptr ? "" : launched}});
+}
+
+void Injector::place(int host, int attempt) {
+  const std::lock_guard lock(mutex_);
+  position_.host = host;
+  position_.attempt = attempt;
+}
+
+std::optional<int> Injector::rank() {
+  const std::lock_guard lock(mutex_);
+  return position_.identity ? std::optional(position_.identity->rank) : std::nullopt;
+}
+
+// The thread lives only while a fault waits for it.
+void Injector::startTimer() {
+  if (!matcher_.untilNextTimer(position_)) {
+    return;
+  }
+  if (std::exchange(timerRuns_, true)) {
+    return Clock::bumpAndWake(timerBell_);
+  }
+  std::thread([this] {
+    pthread_setname_np(pthread_self(), "pgsim_timer");
+    std::unique_lock lock(mutex_);
+    for (Timeout left; !closing_ && (left = matcher_.untilNextTimer(position_)); lock.lock()) {
+      const uint32_t seen = timerBell_;
+      lock.unlock();
+      Clock::waitOnWord(timerBell_, seen, std::max(*left, Duration::zero()));
+      try {
+        reach({.trigger = Trigger::Timer});
+      } catch (const std::exception& error) {
+        job_.log("error", {{"message", error.what()}});
+      }
+    }
+    timerRuns_ = false;
+  }).detach();
+}
+
+void Injector::startStep() {
+  std::unique_lock lock(mutex_);
+  ++position_.step;
+  reach(lock, {});
+}
+
+std::string Injector::setPhase(std::string phase) {
+  const std::lock_guard lock(mutex_);
+  return std::exchange(position_.phase, std::move(phase));
+}
+
+void Injector::enterCall(const std::string& name, const std::string& function) {
+  std::unique_lock lock(mutex_);
+  position_.calls.insert(name);
+  position_.functions[name] = function;
+  reach(lock, {.trigger = Trigger::Call, .call = name});
+}
+
+void Injector::leaveCall(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  position_.calls.extract(name);
+}
+
+void Injector::reachLibraryCall(std::string_view op, Communicator& communicator, Batch& call) {
+  GroupLabel& label = communicator.label();
+  if (Ticket* ticket = TicketScope::current()) {
+    label = ticket->group;
+    if (ticket->reachedLibrary) {
+      ticket->reachedLibrary->open();
+    }
+    std::erase_if(ticket->effects, [&](const CollectiveEffect& effect) {
+      return call.take(effect, communicator.rank(), communicator.size());
+    });
+    call.traceAs(ticket->traced);
+  } else if (!isOnHardware_) {
+    if (hasFaults()) {
+      call.effects = effectsOnDevice(
+          reach({.trigger = Trigger::Collective, .op = op, .group = &label, .inLibrary = true}));
+    }
+    call.traceAs(Trace::instance().begin({}));
+  }
+}
+
+void Injector::reachCommInit() {
+  if (!hasFaults() || isOnHardware_) {
+    return;
+  }
+  Moment moment{.trigger = Trigger::CommInit, .inLibrary = true};
+  if (const Ticket* ticket = TicketScope::current()) {
+    moment.op = ticket->op;
+    moment.group = &ticket->group;
+    moment.seq = ticket->seq;
+  }
+  for (const Fault& fault : reach(moment)) {
+    fault.receipt.confirm();
+    logCommFailure(job_, describeCommError(fault));
+    throw CommFailure(fault.error, describeCommError(fault));
+  }
+}
+
+std::vector<Fault> Injector::reach(const Moment& moment) {
+  std::unique_lock lock(mutex_);
+  return reach(lock, moment);
+}
+
+std::vector<Fault> Injector::reach(std::unique_lock<std::mutex>& lock, const Moment& moment,
+                                   std::optional<uint64_t> only) {
+  if (!position_.identity && expected_) {
+    takeRankLocked(*expected_);
+  }
+  if (!timerRuns_) {
+    startTimer();
+  }
+  recordProgress(moment);
+  logMoment(moment);
+  std::vector<Fault> firing = matcher_.match(position_, moment, only);
+  for (Fault& fault : firing) {
+    if (fault.planIndex) {
+      fault.receipt = receiptFor(fault, moment);
+    }
+  }
+  const void* backendInUse = moment.group == nullptr ? nullptr : moment.group->backend;
+  lock.unlock();
+
+  std::ranges::stable_sort(firing, {}, &Fault::kind);
+  for (const Fault& fault : firing) {
+    if (!isLeftToCaller(fault)) {
+      apply(fault, backendInUse ? backendInUse : fault.backend);
+    }
+  }
+  std::erase_if(firing, std::not_fn(isLeftToCaller));
+  return firing;
+}
+
+// A firing that had no effect, as when its collective was refused, may come again.
+Receipt Injector::receiptFor(const Fault& fault, const Moment& moment) {
+  const int index = *fault.planIndex;
+  const int rank = position_.identity->rank;
+  const std::string which = std::to_string(index) + "/" + std::to_string(rank);
+  const auto confirm = [&job = job_, index, rank, which, kind = fault.kind, step = position_.step,
+                        op = std::string(moment.op), seq = moment.seq.value_or(0),
+                        function = fault.call ? position_.functions[*fault.call] : ""] {
+    ++job.counter("fired/" + std::to_string(index));
+    if (++job.counter("logged/" + which) <= kMaxFiringsLogged) {
+      job.log("fired", {{"fault", index},
+                        {"kills", kind == FaultKind::Kill || kind == FaultKind::HostDown},
+                        {"whole_host", kind == FaultKind::HostDown},
+                        {"rank", rank},
+                        {"step", static_cast<int64_t>(step)},
+                        {"op", op},
+                        {"seq", static_cast<int64_t>(seq)},
+                        {"function", function}});
+    }
+  };
+  job_.raiseCounterTo("chosen/" + which, 1);
+  return {confirm, [&due = job_.counter("due/" + which)] { --due; }};
+}
+
+void Injector::logMoment(const Moment& moment) {
+  static const auto& names = *new std::map<Trigger, std::string_view>{{Trigger::Boundary, "step"},
+                                                                      {Trigger::Phase, "phase"},
+                                                                      {Trigger::Call, "call"},
+                                                                      {Trigger::Collective, "op"}};
+  if (!surveys_ || !position_.identity || moment.outsidePlan || moment.inLibrary ||
+      !names.contains(moment.trigger)) {
+    return;
+  }
+  const int64_t most = std::max(kMomentsLoggedByAllRanks / position_.identity->worldSize,
+                                kLeastMomentsLoggedByARank);
+  if (momentsLogged_ > most) {
+    return;
+  }
+  if (++momentsLogged_ > most) {
+    return job_.log("survey_cut", {{"rank", position_.identity->rank}});
+  }
+  job_.log("moment", {{"rank", position_.identity->rank},
+                      {"key", names.at(moment.trigger)},
+                      {"step", static_cast<int64_t>(position_.step)},
+                      {"phase", position_.phase},
+                      {"call", moment.call},
+                      {"op", moment.op}});
+}
+
+// What lets the supervisor say how close a fault came to firing.
+void Injector::recordProgress(const Moment& moment) {
+  if (!position_.identity && moment.trigger == Trigger::Call &&
+      opsSeen_.emplace(moment.call).second) {
+    job_.log("call_outside_ranks", {{"call", moment.call}});
+  }
+  if (!position_.identity || moment.outsidePlan) {
+    return;
+  }
+  const int rank = position_.identity->rank;
+  const std::string suffix = "/" + std::to_string(rank);
+  const auto noteOnce = [&](std::string_view what, std::string_view name) {
+    if (opsSeen_.emplace(std::string(what) + '\0' + std::string(name)).second) {
+      job_.log(what, {{"rank", rank}, {what, name}});
+    }
+  };
+  if (moment.trigger == Trigger::Boundary) {
+    job_.raiseCounterTo("steps" + suffix, static_cast<int64_t>(position_.step));
+  } else if (moment.trigger == Trigger::Phase) {
+    noteOnce("phase", position_.phase);
+  } else if (moment.trigger == Trigger::Call) {
+    noteOnce("call", moment.call);
+  } else if (moment.trigger == Trigger::Collective) {
+    ++job_.counter("collectives" + suffix);
+    job_.raiseCounterTo("seq" + suffix, static_cast<int64_t>(moment.seq.value_or(0)));
+    noteOnce("op", moment.op);
+    const GroupLabel& group = *moment.group;
+    if (!group.name.empty() && groupsSeen_.size() < kMaxGroupsLogged &&
+        groupsSeen_.insert(group.name + '\0' + group.description).second) {
+      job_.log("group", {{"rank", rank}, {"name", group.name}, {"description", group.description}});
+    }
+  }
+}
+
+}  // namespace pgsim

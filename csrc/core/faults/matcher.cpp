@@ -1,0 +1,158 @@
+#include "core/faults/matcher.h"
+
+#include <algorithm>
+
+namespace pgsim {
+namespace {
+
+// Another process cannot wake this one when the fault that it waits for fires.
+constexpr auto kChainPollInterval = std::chrono::milliseconds(20);
+
+bool listsOrIsEmpty(const std::vector<int>& list, int value) {
+  return list.empty() || std::ranges::count(list, value) != 0;
+}
+
+bool namesProcess(const Fault& fault, const Position& position) {
+  if (!fault.planIndex) {
+    return true;
+  }
+  if (!position.identity || fault.attempt.value_or(position.attempt) != position.attempt) {
+    return false;
+  }
+  const auto [rank, worldSize] = *position.identity;
+  return (fault.randomRank ? fault.salt % worldSize == static_cast<uint64_t>(rank)
+                           : listsOrIsEmpty(fault.ranks, rank)) &&
+         listsOrIsEmpty(fault.hosts, position.host);
+}
+
+bool namesCollective(const Fault& fault, const Moment& moment) {
+  static const auto& unknown = *new GroupLabel;
+  const GroupLabel& group = moment.group == nullptr ? unknown : *moment.group;
+  return (!fault.op || fault.op == moment.op) && (!fault.seq || fault.seq == moment.seq) &&
+         (!fault.group || fault.group == group.name || fault.group == group.description) &&
+         (fault.backend == nullptr || moment.group == nullptr || fault.backend == group.backend);
+}
+
+bool namesPlace(const Fault& fault, const Position& position, const Moment& moment) {
+  const bool inCall =
+      !fault.call || (moment.trigger == Trigger::Call ? fault.call == moment.call
+                                                      : position.calls.contains(*fault.call));
+  return inCall && fault.step.value_or(position.step) == position.step &&
+         (!fault.phase || fault.phase == position.phase);
+}
+
+// A fault must not count as fired where it would have no effect.
+bool canActAt(const Fault& fault, const Moment& moment) {
+  if (fault.kind == FaultKind::Corrupt && moment.trigger == Trigger::Collective) {
+    const bool onInput = fault.corruption.in == Corruption::In::Input;
+    return canCorrupt(fault.corruption, onInput ? moment.input : moment.output);
+  }
+  const auto needFramework = {FaultKind::Skip, FaultKind::Oom, FaultKind::Raise,
+                              FaultKind::DeviceError, FaultKind::Uce};
+  return !moment.inLibrary || std::ranges::count(needFramework, fault.kind) == 0;
+}
+
+// In [0, 1), and the same for the same arguments.
+double draw(uint64_t salt, int rank, int64_t ordinal) {
+  uint64_t bits = salt;
+  for (const uint64_t part : {uint64_t(rank), uint64_t(ordinal), uint64_t{0}}) {
+    bits = (bits + part + 1) * 0x9E3779B97F4A7C15;
+    bits ^= bits >> 29;
+  }
+  return static_cast<double>(bits >> 11) * 0x1p-53;
+}
+
+std::string claimedAnywhere(int planIndex) { return "claimed/" + std::to_string(planIndex); }
+
+}  // namespace
+
+uint64_t Matcher::arm(Fault fault) {
+  armed_.push_back({std::move(fault), nextHandle_});
+  return nextHandle_++;
+}
+
+void Matcher::disarm(const void* backend) {
+  armed_.remove_if([&](const Armed& armed) { return armed.fault.backend == backend; });
+}
+
+std::vector<Fault> Matcher::match(const Position& position, const Moment& moment,
+                                  std::optional<uint64_t> only) {
+  std::vector<Fault> firing;
+  for (Armed& armed : armed_) {
+    if (only.value_or(armed.handle) == armed.handle && fires(armed, position, moment)) {
+      fired_.insert(armed.handle);
+      firing.push_back(armed.fault);
+    }
+  }
+  return firing;
+}
+
+bool Matcher::isDue(const Fault& fault) const {
+  return (!fault.notBefore || Clock::now() >= *fault.notBefore) &&
+         (!fault.afterPlanIndex || job_.counter(claimedAnywhere(*fault.afterPlanIndex)) != 0);
+}
+
+bool Matcher::fires(Armed& armed, const Position& position, const Moment& moment) {
+  const Fault& fault = armed.fault;
+  if (fault.trigger != moment.trigger || (moment.outsidePlan && fault.planIndex) ||
+      !namesProcess(fault, position) || !namesPlace(fault, position, moment) ||
+      !namesCollective(fault, moment) || !canActAt(fault, moment) || !isDue(fault) ||
+      (fault.trigger == Trigger::Timer && armed.draws != 0)) {
+    return false;
+  }
+  const int rank = position.identity ? position.identity->rank : 0;
+  const std::string which =
+      std::to_string(fault.planIndex.value_or(0)) + "/" + std::to_string(rank);
+  ++armed.draws;
+  // Counted across attempts, so that a restart does not repeat the same luck.
+  const int64_t ordinal = fault.planIndex ? ++job_.counter("drawn/" + which) : armed.draws;
+  if (draw(fault.salt, rank, ordinal) >= fault.chance) {
+    return false;
+  }
+  ++armed.matches;
+  if (fault.planIndex) {
+    job_.raiseCounterTo("matched/" + which, static_cast<int64_t>(armed.matches));
+  }
+  if (fault.nth.value_or(armed.matches) != armed.matches) {
+    return false;
+  }
+  return fault.planIndex ? claimFiring(fault, which) : armed.firings++ < fault.times;
+}
+
+bool Matcher::claimFiring(const Fault& fault, const std::string& which) {
+  Job::Counter& due = job_.counter("due/" + which);
+  const int64_t ordinal = ++due;
+  if (ordinal > fault.times) {
+    --due;
+    return false;
+  }
+  Job::Counter& total = job_.counter(claimedAnywhere(*fault.planIndex));
+  if (!fault.jobWide) {
+    ++total;
+    return true;
+  }
+  // The Nth firing belongs to the first rank for which it is due for the Nth time.
+  int64_t before = ordinal - 1;
+  return total.compare_exchange_strong(before, ordinal);
+}
+
+Timeout Matcher::untilNextTimer(const Position& position) const {
+  Timeout soonest;
+  for (const Armed& armed : armed_) {
+    const Fault& fault = armed.fault;
+    if (fault.trigger == Trigger::Timer && armed.draws == 0 && namesProcess(fault, position)) {
+      const Duration left = fault.notBefore ? *fault.notBefore - Clock::now() : kChainPollInterval;
+      soonest = std::min(soonest.value_or(left), left);
+    }
+  }
+  return soonest;
+}
+
+void Matcher::forgetMatches() {
+  for (Armed& armed : armed_) {
+    armed.matches = 0;
+    armed.draws = 0;
+  }
+}
+
+}  // namespace pgsim

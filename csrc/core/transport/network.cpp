@@ -1,0 +1,48 @@
+#include "core/transport/network.h"
+
+#include <algorithm>
+
+namespace pgsim {
+namespace {
+
+std::string nameOfLink(std::pair<int, int> ends) {
+  return "link/" + std::to_string(ends.first) + "/" + std::to_string(ends.second);
+}
+
+}  // namespace
+
+Link::Link(Job& job, int oneHost, int otherHost)
+    : ends_(std::minmax(oneHost, otherHost)),
+      outage_(job, nameOfLink(ends_)),
+      cutAt_(job.counter("cut_at/" + nameOfLink(ends_))),
+      detect_(job.counter("detect/" + nameOfLink(ends_))) {}
+
+void Link::cut(Timeout duration, Duration detect) {
+  if (!isCut()) {
+    cutAt_ = Outage::ticksOf(Clock::now());
+  }
+  detect_ = detect.count();
+  outage_.start(duration);
+}
+
+bool Link::hasFailedFor(TimePoint start) const {
+  return isCut() &&
+         Outage::ticksOf(Clock::now()) >= std::max(Outage::ticksOf(start), cutAt_.load()) + detect_;
+}
+
+std::string Link::describe() const {
+  return "the link between hosts " + std::to_string(ends_.first) + " and " +
+         std::to_string(ends_.second) + " was cut by pgsim";
+}
+
+std::vector<Link> linksAmong(Job& job, const std::set<int>& hosts) {
+  std::vector<Link> links;
+  for (auto one = hosts.begin(); one != hosts.end(); ++one) {
+    for (auto other = std::next(one); other != hosts.end(); ++other) {
+      links.emplace_back(job, *one, *other);
+    }
+  }
+  return links;
+}
+
+}  // namespace pgsim

@@ -1,0 +1,172 @@
+// Grouped calls. Every call is part of a group, if only of one, and acts when the group ends.
+#include <algorithm>
+#include <future>
+#include <thread>
+#include <utility>
+
+#include "cuda/nccl/common.h"
+
+namespace pgsim::nccl {
+namespace {
+
+// By ncclGroupStart, and not by a lone call.
+std::atomic<int> groupsOpenInProcess{0};
+thread_local int groupsOpenOnThread = 0;
+
+ncclResult_t runJob(const CallGroup::Job& job) {
+  ncclResult_t result = ncclSuccess;
+  try {
+    job.run();
+  } catch (const CommFailure& failure) {
+    result = report(failure);
+    for (const Comm& comm : job.comms) {
+      comm->core->fail(failure);
+    }
+  }
+  for (const Comm& comm : job.comms) {
+    --comm->unfinishedJobs;
+  }
+  return result;
+}
+
+void requireMatchedSelfTransfers(const Batch& batch, int rank) {
+  int balance = 0;
+  for (const Transfer& transfer : batch.transfers) {
+    if (transfer.peer == rank) {
+      balance += transfer.direction == Transfer::Direction::Send ? 1 : -1;
+    }
+  }
+  require(balance <= 0, CommError::InvalidUsage, "Trying to send to self without a matching recv");
+  require(balance >= 0, CommError::InvalidUsage, "Trying to recv to self without a matching send");
+}
+
+}  // namespace
+
+CallGroup& CallGroup::current() {
+  // A plain pointer, because torch's static destructors call in after thread-local objects are
+  // gone.
+  thread_local CallGroup* group = nullptr;
+  if (group == nullptr) {
+    group = new CallGroup;
+  }
+  return *group;
+}
+
+void CallGroup::start() { ++current().depth_; }
+
+bool CallGroup::isOpenElsewhere() { return groupsOpenInProcess > groupsOpenOnThread; }
+
+ncclResult_t CallGroup::call(const std::function<void(CallGroup&)>& body) {
+  start();
+  CallGroup& group = current();
+  const ncclResult_t result = guarded([&] { body(group); });
+  if (group.firstError_ == ncclSuccess) {
+    group.firstError_ = result;
+  }
+  const ncclResult_t ended = end();
+  return result == ncclSuccess ? ended : result;
+}
+
+ncclResult_t CallGroup::end() {
+  if (current().depth_ == 0) {
+    return report({CommError::InvalidUsage, "ncclGroupEnd: not in a group call."});
+  }
+  if (--current().depth_ > 0) {
+    return ncclSuccess;
+  }
+  CallGroup group = std::exchange(current(), {});
+  if (group.firstError_ != ncclSuccess) {
+    return group.firstError_;
+  }
+  const ncclResult_t launched = guarded([&] { group.launchBatches(); });
+  return launched == ncclSuccess ? group.runJobs() : launched;
+}
+
+Batch& CallGroup::batchFor(const Comm& comm, cudaStream_t handle) {
+  auto launch = std::ranges::find(launches_, comm, &Launch::comm);
+  if (launch == launches_.end()) {
+    launch = launches_.insert(launch, {comm, {}, {}});
+  }
+  Device& device = comm->core->device();
+  Stream* stream = cuda::isDefault(handle) ? &device.defaultStream() : &handle->stream;
+  device.orderWithDefaultStream(*stream);
+  if (std::ranges::count(launch->streams, stream) == 0) {
+    launch->streams.push_back(stream);
+  }
+  return launch->batch;
+}
+
+// A communicator's calls become one batch, which all the streams that they named wait for.
+void CallGroup::launchBatches() {
+  for (const Launch& launch : launches_) {
+    requireMatchedSelfTransfers(launch.batch, launch.comm->core->rank());
+  }
+  for (Launch& launch : launches_) {
+    Stream& first = *launch.streams.front();
+    const auto others = std::span(launch.streams).subspan(1);
+    for (Stream* other : others) {
+      first.waitFor(other->record());
+    }
+    launch.comm->core->launch(first, std::move(launch.batch));
+    for (Stream* other : others) {
+      other->waitFor(launch.comm->core->lastBatch());
+    }
+  }
+}
+
+// Jobs run side by side, because one thread may join several ranks of the same communicator.
+ncclResult_t CallGroup::runJobs() {
+  for (const Job& job : jobs_) {
+    for (const Comm& comm : job.comms) {
+      ++comm->unfinishedJobs;
+    }
+  }
+  ncclResult_t result = ncclSuccess;
+  std::vector<std::future<ncclResult_t>> awaited;
+  for (const Job& job : jobs_) {
+    if (job.blocking) {
+      const auto policy = jobs_.size() == 1 ? std::launch::deferred : std::launch::async;
+      awaited.push_back(std::async(policy, runJob, job));
+    } else {
+      std::thread(runJob, job).detach();
+      result = ncclInProgress;
+    }
+  }
+  for (auto& future : awaited) {
+    if (const ncclResult_t outcome = future.get(); outcome != ncclSuccess) {
+      result = outcome;
+    }
+  }
+  return result;
+}
+
+}  // namespace pgsim::nccl
+
+extern "C" {
+
+ncclResult_t ncclGroupStart() {
+  ++pgsim::nccl::groupsOpenInProcess;
+  ++pgsim::nccl::groupsOpenOnThread;
+  pgsim::nccl::CallGroup::start();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  if (pgsim::nccl::groupsOpenOnThread > 0) {
+    --pgsim::nccl::groupsOpenOnThread;
+    --pgsim::nccl::groupsOpenInProcess;
+  }
+  return pgsim::nccl::CallGroup::end();
+}
+
+// Ends the group, so that the calls after the refusal are not swallowed by it.
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t*) {
+  using namespace pgsim;
+  const ncclResult_t refused = nccl::CallGroup::call([](nccl::CallGroup&) {
+    cuda::refuse("ncclGroupSimulateEnd");
+    throw CommFailure(CommError::InvalidUsage, cuda::refusalText());
+  });
+  ncclGroupEnd();
+  return refused;
+}
+}

@@ -1,0 +1,151 @@
+// The runtime's allocation and copying.
+#include <cstring>
+
+#include "cuda/context/context.h"
+
+using namespace pgsim;
+using namespace pgsim::cuda;
+
+namespace {
+
+using RangeKind = MemoryRange::Kind;
+
+MemoryMap& memoryMap() { return Host::instance().memoryMap(); }
+
+bool isPageable(const void* pointer) { return !memoryMap().find(pointer); }
+
+}  // namespace
+
+extern "C" {
+
+cudaError_t cudaMalloc(void** pointer, size_t bytes) {
+  return inContext([&] {
+    *pointer = bytes == 0 ? nullptr : currentDevice().allocate(bytes);
+    return bytes == 0 || *pointer != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+  });
+}
+
+cudaError_t cudaFree(void* pointer) {
+  return inContext([&] {
+    const auto range = memoryMap().find(pointer);
+    return pointer == nullptr || (range && Host::instance().device(range->device).free(pointer))
+               ? cudaSuccess
+               : cudaErrorInvalidValue;
+  });
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  return inContext([&] {
+    *free = currentDevice().freeBytes();
+    *total = currentDevice().capacityBytes();
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) {
+  return inContext([&] {
+    *pointer = bytes == 0 ? nullptr : Host::instance().allocatePinned(bytes, currentDevice());
+    return bytes == 0 || *pointer != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
+  });
+}
+
+cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
+  return cudaHostAlloc(pointer, bytes, cudaHostAllocDefault);
+}
+
+cudaError_t cudaFreeHost(void* pointer) {
+  return inContext([&] {
+    return pointer == nullptr || Host::instance().freePinned(pointer) ? cudaSuccess
+                                                                      : cudaErrorInvalidValue;
+  });
+}
+
+cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned) {
+  return inContext([&] {
+    if (pointer == nullptr || bytes == 0) {
+      return cudaErrorInvalidValue;
+    }
+    return memoryMap().insert({static_cast<std::byte*>(pointer), bytes, RangeKind::Registered,
+                               currentDevice().index()})
+               ? cudaSuccess
+               : cudaErrorHostMemoryAlreadyRegistered;
+  });
+}
+
+cudaError_t cudaHostUnregister(void* pointer) {
+  return inContext([&] {
+    return memoryMap().take(pointer, RangeKind::Registered) ? cudaSuccess
+                                                            : cudaErrorHostMemoryNotRegistered;
+  });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
+  *attributes = {};
+  attributes->device = cudaInvalidDeviceId;
+  if (const auto range = memoryMap().find(pointer)) {
+    const bool onDevice = range->kind == RangeKind::Device;
+    attributes->type = onDevice ? cudaMemoryTypeDevice : cudaMemoryTypeHost;
+    attributes->device = ordinalOf(Host::instance().device(range->device));
+    attributes->devicePointer = const_cast<void*>(pointer);
+    attributes->hostPointer = onDevice ? nullptr : attributes->devicePointer;
+  }
+  return cudaSuccess;
+}
+
+// Pageable memory may be gone once the call returns: a source is staged, and a target is waited
+// for.
+cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
+                            cudaStream_t handle) {
+  return inContext([&] {
+    if (bytes == 0) {
+      return cudaSuccess;
+    }
+    Stream& stream = streamForWork(handle);
+    const Stream::Task copy = [=] { std::memmove(to, from, bytes); };
+    if (isPageable(to)) {
+      stream.launchBrief(copy);
+      return cudaStreamSynchronize(handle);
+    }
+    if (!isPageable(from)) {
+      stream.launchBrief(copy);
+    } else if (!stream.tryRunNow(copy)) {
+      stream.launch([to, staged = std::string(static_cast<const char*>(from), bytes)] {
+        std::memcpy(to, staged.data(), staged.size());
+      });
+    }
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
+  const cudaError_t error = cudaMemcpyAsync(to, from, bytes, kind, nullptr);
+  return error == cudaSuccess ? cudaStreamSynchronize(nullptr) : error;
+}
+
+cudaError_t cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t bytes,
+                                cudaStream_t handle) {
+  return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, handle);
+}
+
+cudaError_t cudaMemcpy2DAsync(void* to, size_t toPitch, const void* from, size_t fromPitch,
+                              size_t width, size_t height, cudaMemcpyKind kind,
+                              cudaStream_t handle) {
+  cudaError_t error = cudaSuccess;
+  for (size_t row = 0; row < height && error == cudaSuccess; ++row) {
+    error = cudaMemcpyAsync(static_cast<char*>(to) + row * toPitch,
+                            static_cast<const char*>(from) + row * fromPitch, width, kind, handle);
+  }
+  return error;
+}
+
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t handle) {
+  return inContext([&] {
+    streamForWork(handle).launchBrief([=] { std::memset(to, value, bytes); });
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaMemset(void* to, int value, size_t bytes) {
+  return cudaMemsetAsync(to, value, bytes, nullptr);
+}
+}

@@ -1,0 +1,70 @@
+#include "preload/time/callers.h"
+
+#include <link.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <cstdint>
+#include <cstring>
+
+extern "C" [[gnu::weak]] void Py_Initialize();
+
+namespace pgsim::preload {
+namespace {
+
+constexpr const char* kFrameworkFiles[] = {
+    "libtorch",    "libc10",     "libshm",      "torch_shm_manager", "libpgsim_core",
+    "pgsim_torch", "libcuda.so", "libascendcl", "libpgsim_operators"};
+
+std::atomic<bool> isLauncher{false};
+// Each holds an address, shifted left to make room for its author.
+std::atomic<uintptr_t> knownCallers[509];
+
+bool holds(const dl_phdr_info& object, uintptr_t address) {
+  return std::any_of(object.dlpi_phdr, object.dlpi_phdr + object.dlpi_phnum, [&](const auto& part) {
+    return part.p_type == PT_LOAD && address - object.dlpi_addr - part.p_vaddr < part.p_memsz;
+  });
+}
+
+// Returns zero to go on to the next object.
+int authorIfHolds(dl_phdr_info* object, size_t, void* address) {
+  if (!holds(*object, reinterpret_cast<uintptr_t>(address))) {
+    return 0;
+  }
+  const char* slash = std::strrchr(object->dlpi_name, '/');
+  const char* name = slash == nullptr ? program_invocation_short_name : slash + 1;
+  if (std::ranges::any_of(kFrameworkFiles, [&](const char* start) {
+        return std::strncmp(name, start, std::strlen(start)) == 0;
+      })) {
+    return static_cast<int>(Author::Framework);
+  }
+  const bool isPython =
+      Py_Initialize != nullptr && holds(*object, reinterpret_cast<uintptr_t>(Py_Initialize));
+  return static_cast<int>(isPython ? Author::Interpreter : Author::Other);
+}
+
+__attribute__((constructor)) void childrenAreNoLaunchers() {
+  pthread_atfork(nullptr, nullptr, [] { isLauncher = false; });
+}
+
+}  // namespace
+
+Author authorOf(const void* returnAddress) {
+  if (isLauncher) {
+    return Author::Framework;
+  }
+  const auto address = reinterpret_cast<uintptr_t>(returnAddress);
+  std::atomic<uintptr_t>& place = knownCallers[address % std::size(knownCallers)];
+  uintptr_t known = place;
+  if (known >> 2 != address) {
+    const int author = dl_iterate_phdr(authorIfHolds, const_cast<void*>(returnAddress));
+    place = known = address << 2 | (author == 0 ? static_cast<int>(Author::Other) : author);
+  }
+  return static_cast<Author>(known & 3);
+}
+
+}  // namespace pgsim::preload
+
+extern "C" void pgsim_mark_as_launcher() { pgsim::preload::isLauncher = true; }

@@ -1,0 +1,92 @@
+// Which CUDA kernels are replaced.
+#include "torch/devices/cuda/operators.h"
+
+#include <ATen/ops/copy_native.h>
+#include <c10/cuda/CUDAStream.h>
+
+#include "cuda/context/context.h"
+#include "torch/operators/host_allocator.h"
+#include "torch/operators/redirect.h"
+
+namespace pgsim {
+namespace {
+
+DeviceBackend::Current currentCudaStream(c10::DeviceIndex index) {
+  const cudaStream_t handle = c10::cuda::getCurrentCUDAStream(index).stream();
+  // torch's check costs as much when there is no error.
+  if (const cudaError_t error = cuda::enterContext(index); error != cudaSuccess) {
+    C10_CUDA_CHECK(error);
+  }
+  Device& device = *cuda::visibleDevices()[index];
+  Stream& stream = cuda::isDefault(handle) ? device.defaultStream() : handle->stream;
+  device.orderWithDefaultStream(stream);
+  return {device, stream};
+}
+
+const DeviceBackend kCuda{
+    c10::kCUDA, c10::DispatchKey::CUDA, currentCudaStream,
+    [](c10::DeviceIndex index) { c10::cuda::getCurrentCUDAStream(index).synchronize(); },
+    c10::cuda::current_device};
+
+// Between devices or to and from the host, torch's own code needs only cudaMemcpyAsync, and it
+// knows the rules of pinned memory.
+Stack copy(const HostKernel& kernel, Stack arguments) {
+  at::Tensor to = arguments[0].toTensor();
+  const at::Tensor& from = arguments[1].toTensor();
+  if (to.device() == from.device()) {
+    return kernel.call(std::move(arguments));
+  }
+  return {at::native::copy_(to, from, arguments[2].toBool())};
+}
+
+// These CUDA kernels suit the simulated device as they are.
+bool isKept(const c10::OperatorHandle& op) {
+  return launchesNoKernel(op) ||
+         isOneOf(op, {"aten::_local_scalar_dense", "aten::_use_cudnn_ctc_loss",
+                      "aten::_use_miopen_ctc_loss"});
+}
+
+bool hasCpuKernel(const c10::OperatorHandle& op) {
+  using Key = c10::DispatchKey;
+  return std::ranges::any_of(
+      std::array{Key::CPU, Key::CompositeExplicitAutograd, Key::CompositeImplicitAutograd},
+      [&](Key key) { return op.hasKernelForDispatchKey(key); });
+}
+
+void sleepOnDevice(int64_t cycles) {
+  const std::chrono::duration<double, std::milli> time(static_cast<double>(cycles) /
+                                                       cuda::kClockKilohertz);
+  currentCudaStream(c10::cuda::current_device()).stream.launch([time] {
+    Clock::sleepFor(std::chrono::duration_cast<Duration>(time));
+  });
+}
+
+std::vector<std::string> redirectOnce() {
+  const IgnoreWarnings quiet;  // torch warns when a kernel is replaced.
+  installBoundedHostAllocator();
+  std::vector<std::string> withoutCpuKernel;
+  for (const c10::OperatorHandle& op : allOperators()) {
+    const std::string name = c10::toString(op.operator_name());
+    if (const Adapter adapter = name == "aten::copy_" ? copy : sharedAdapterFor(name)) {
+      redirect(kCuda, op, adapter);
+    } else if ((name.starts_with("aten::") || name == "c10d::check_for_nan") &&
+               op.hasKernelForDispatchKey(kCuda.key) && !isKept(op)) {
+      hasCpuKernel(op) ? redirect(kCuda, op, unchanged) : withoutCpuKernel.push_back(name);
+    }
+  }
+  return withoutCpuKernel;
+}
+
+}  // namespace
+
+std::vector<std::string> redirectCudaOperators() {
+  static const std::vector<std::string> withoutCpuKernel = redirectOnce();
+  return withoutCpuKernel;
+}
+
+TORCH_LIBRARY(pgsim, library) {
+  library.def("redirect_cuda_operators", redirectCudaOperators);
+  library.def("sleep", sleepOnDevice);
+}
+
+}  // namespace pgsim

@@ -1,0 +1,93 @@
+// One call of a device operator, restated for its CPU kernel.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+
+#include <span>
+
+#include "torch/operators/address_map.h"
+
+namespace pgsim {
+
+using Stack = torch::jit::Stack;
+
+// Calls `visit` on every defined tensor in a value, which may be a list.
+void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit);
+
+// Neither sparse, quantized nor nested.
+bool isPlain(const at::Tensor& tensor);
+
+// The same memory as a CPU tensor, which keeps none of it alive.
+at::Tensor hostViewOf(const at::Tensor& onDevice);
+
+// A result that is on the host, and the device memory that it belongs in.
+class Delivery {
+ public:
+  // It keeps nothing of `onDevice` alive.
+  Delivery(const at::Tensor& onDevice, at::Tensor result);
+  void run() const;
+
+ private:
+  at::Tensor result_;
+  // The destination: an address if the bytes can go as they are, and else a view.
+  void* bytesTo_ = nullptr;
+  at::Tensor view_;
+};
+
+// Holds no device tensor and no Python object, so it may run and die on a stream's thread. As on a
+// real device, only the order of the stream keeps the memory that it uses alive.
+class HostCall {
+ public:
+  enum class Data {
+    Device,    // The device's memory, for a call that runs before the operator returns.
+    Deferred,  // The same with copies of the host's tensors, for a call that runs later.
+    Zeros,     // Stand-in values, to learn the results' shapes before the real values exist.
+    Ones,
+  };
+
+  // What the operator returns, and the copies that fill it.
+  struct Results {
+    Stack values;
+    std::vector<at::Tensor> newTensors;
+    std::vector<Delivery> ofNewTensors;
+    std::vector<Delivery> ofMovedArguments;
+  };
+
+  // `seed` feeds the operator's generator argument, if it has one.
+  HostCall(const c10::OperatorHandle& op, const Stack& arguments, Data data, uint64_t seed);
+
+  void run();
+  // Keeps its views for this thread's later calls. Nothing else may be called afterwards.
+  void recycle();
+
+  // After run(): gives the device tensors among `arguments` the shapes that the kernel gave their
+  // views, and allocates the operator's results on `device`, unless they are in `lent`.
+  Results shapeResults(const Stack& arguments, c10::Device device,
+                       std::span<const at::Tensor> lent = {}) const;
+  // After run(): the results that are none of the arguments.
+  std::vector<at::Tensor> newResults() const;
+  // After run(): whether every result is plain.
+  bool hasOnlyPlainResults() const;
+
+  // Runs a deferred call whose new results have been allocated beforehand.
+  void runInto(const std::vector<at::Tensor>& resultViews);
+
+ private:
+  struct View {
+    at::Tensor tensor;
+    const void* data;
+    at::Tensor original;  // Of a deferred call: the view as it was before the kernel ran.
+  };
+
+  at::Tensor restate(const at::Tensor& tensor, Data data);
+
+  c10::OperatorHandle op_;
+  Stack stack_;  // The arguments, and after run() the results.
+  // Keyed by the addresses of the device's objects, which are never followed. Tensors that share a
+  // storage share its stand-in, so that the kernel's overlap checks still work.
+  AddressMap<View> views_;
+  AddressMap<c10::Storage> storages_;
+};
+
+}  // namespace pgsim

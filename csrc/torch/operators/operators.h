@@ -1,0 +1,65 @@
+// Runs a simulated device's ATen operators as their CPU kernels, in the order of its streams.
+#pragma once
+
+#include "core/device/device.h"
+#include "torch/operators/result_forecast.h"
+
+namespace pgsim {
+
+// What differs between vendors.
+struct DeviceBackend {
+  struct Current {
+    Device& device;
+    Stream& stream;
+  };
+
+  c10::DeviceType type;
+  c10::DispatchKey key;
+  // The stream that an operator on this device goes to. Throws the vendor's error if it has failed.
+  Current (*current)(c10::DeviceIndex index);
+  // Waits for that stream as the vendor's own code does, with its errors.
+  void (*wait)(c10::DeviceIndex index);
+  c10::DeviceIndex (*currentIndex)();
+};
+
+// A kernel that stands in for the device's own.
+class HostKernel {
+ public:
+  HostKernel(const DeviceBackend& backend, const c10::OperatorHandle& op);
+
+  Stack call(Stack arguments) const;
+  // Runs on `device`, wherever the arguments are.
+  Stack call(Stack arguments, c10::Device device) const;
+  const c10::OperatorHandle& op() const { return op_; }
+
+ private:
+  // Empty if the arguments are on different devices and the operator allows that.
+  std::optional<c10::Device> deviceOf(const Stack& arguments) const;
+  uint64_t drawSeed(Stack& arguments, c10::Device device) const;
+  bool waitsForValues(const Stack& arguments) const;
+  std::optional<HostCall> rehearse(const Stack& arguments) const;
+  Stack queue(const HostCall& rehearsal, const Stack& arguments, c10::Device device,
+              uint64_t seed) const;
+  Stack callOn(c10::Device device, Stream& stream, const Stack& arguments, uint64_t seed) const;
+
+  const DeviceBackend& backend_;
+  const c10::OperatorHandle op_;
+  const bool isForeach_;
+  const bool resultDependsOnValues_;
+  std::optional<size_t> generatorIndex_;
+  // Null if the results cannot be foreseen, or are only the arguments.
+  const std::unique_ptr<ResultForecast> forecast_;
+};
+
+// Drops this thread's warnings while it lives.
+class IgnoreWarnings : c10::WarningHandler {
+  void process(const c10::Warning&) override {}
+  const c10::WarningUtils::WarningHandlerGuard guard_{this};
+};
+
+bool isOneOf(const c10::OperatorHandle& op, std::initializer_list<std::string_view> names);
+
+// Whether the device's own kernel only handles memory and shapes, and so runs as it is.
+bool launchesNoKernel(const c10::OperatorHandle& op);
+
+}  // namespace pgsim

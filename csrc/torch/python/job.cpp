@@ -1,0 +1,35 @@
+// The Python face of the job's counters and log.
+#include "core/record/job.h"
+
+#include "core/record/outage.h"
+#include "torch/python/bindings.h"
+
+namespace pgsim {
+namespace {
+
+void bindJob(py::module_& module) {
+  module.def("count", [](const std::string& name) { return ++Job::instance().counter(name); });
+  module.def("counter",
+             [](const std::string& name) { return Job::instance().counter(name).load(); });
+  module.def("set_counter",
+             [](const std::string& name, int64_t value) { Job::instance().counter(name) = value; });
+  module.def("limit_leaps", [](Duration longest) {
+    Job::Counter& limit = Job::instance().counter("longest_leap");
+    limit = limit == 0 ? longest.count() : std::min<int64_t>(limit, longest.count());
+  });
+  module.def("log_unsimulated",
+             [](const std::string& name) { Job::instance().logUnsimulated(name); });
+  module.def("log_error", [](const std::string& message) {
+    Job::instance().log("error", {{"message", message}});
+  });
+  module.def("start_outage", [](const std::string& name, Timeout duration) {
+    Outage(Job::instance(), name).start(duration);
+  });
+  module.def("outage_lasts",
+             [](const std::string& name) { return Outage(Job::instance(), name).lasts(); });
+}
+
+const Bindings kJobBindings(bindJob);
+
+}  // namespace
+}  // namespace pgsim
