@@ -21,6 +21,7 @@ set_source_files_properties(csrc/torch/backends/nccl2/${left_out}.cpp PROPERTIES
 
 include(cmake/unsimulated.cmake)
 pgsim_write_unsimulated(${unsimulated} ${cuda_include} ${nccl_include})
+set(stand_in_folder cuda)
 pgsim_add_folders(pgsim_stand_in cuda/context cuda/driver cuda/runtime cuda/nccl cuda/refusals)
 # It takes the driver's name, so that those who dlopen the driver get it too.
 set_target_properties(pgsim_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1)

@@ -18,6 +18,7 @@ list(TRANSFORM imports REPLACE " U (.*)" "PGSIM_UNSIMULATED(\\1)")
 list(JOIN imports "\n" refusals)
 file(CONFIGURE OUTPUT ${unsimulated} CONTENT "#include \"cann/refusals/unsimulated.h\"\n${refusals}\n" @ONLY)
 
+set(stand_in_folder cann)
 pgsim_add_folders(pgsim_stand_in cann)
 set_target_properties(pgsim_stand_in PROPERTIES OUTPUT_NAME ascendcl)
 

@@ -308,9 +308,7 @@ class Conductor {
     for (const WaitSlot& slot : slots()) {
       const Nanoseconds left = slot.deadline - now();
       if (left > 0 && slot.pace == Pace::Timer && !slot.repeats) {
-        job_.log("timer", {{"process", slot.process.load()},
-                           {"thread", threadName(slot.thread)},
-                           {"milliseconds", left / kMillisecond}});
+        job_.log(events::kTimer, slot.process, threadName(slot.thread), left / kMillisecond);
       }
     }
     auto slotOf = slotsInUse();
@@ -318,7 +316,7 @@ class Conductor {
       const auto sleeper = Processes::sleeperOf(process, process);
       if (const auto what =
               sleeper ? describeWait(*sleeper, slotOf[process], skips) : std::nullopt) {
-        job_.log("awaited", {{"process", process}, {"what", *what}});
+        job_.log(events::kAwaited, process, *what);
       }
     }
   }
@@ -347,10 +345,10 @@ class Conductor {
   StackSchedule stackSchedule_;
   Holds holds_{page_, processes_, ranks_, tell_};
   FileClock fileClock_{page_};
-  Changes<Job::Counter> progress_{job_.counter("progress")};
-  Changes<Job::Counter> activity_{job_.counter("activity")};
+  Changes<Counter> progress_{job_.counter(counters::kProgress)};
+  Changes<Counter> activity_{job_.counter(counters::kActivity)};
   Changes<std::atomic<uint32_t>> exactWaitsEnded_{page_.exactWaitsEnded};
-  const Job::Counter& leapLimit_ = job_.counter("longest_leap");
+  const Counter& leapLimit_ = job_.counter(counters::kLongestLeap);
 
   Nanoseconds lastProgress_ = now();
   Nanoseconds lastWork_ = now();

@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <utility>
 
+#include "core/record/event_log.h"
+
 namespace pgsim::conductor {
 namespace {
 
@@ -18,7 +20,7 @@ std::string_view valueOf(std::string_view line, const std::string& key) {
 }  // namespace
 
 Ranks::Ranks(const std::string& jobFolder)
-    : log_(open((jobFolder + "/events.jsonl").c_str(), O_RDONLY | O_CLOEXEC)) {}
+    : log_(open((jobFolder + "/" + kEventLogName).c_str(), O_RDONLY | O_CLOEXEC)) {}
 
 bool Ranks::readLog() {
   const std::string text = std::move(unfinishedLine_) + readRest(log_.get());
@@ -26,9 +28,11 @@ bool Ranks::readLog() {
   size_t start = 0;
   for (size_t end; (end = text.find('\n', start)) != text.npos; start = end + 1) {
     const std::string_view line(text.data() + start, end - start);
-    const std::string_view kind = valueOf(line, "event");
-    const bool joins = kind.starts_with("\"joining\"") || kind.starts_with("\"rank\"");
-    if (joins || kind.starts_with("\"launched\"")) {
+    const auto is = [kind = valueOf(line, "event")](const auto& wanted) {
+      return kind.starts_with(std::string("\"").append(wanted.name).append("\""));
+    };
+    const bool joins = is(events::kJoining) || is(events::kRank);
+    if (joins || is(events::kLaunched)) {
       Rank& rank = byProcess_[std::atoi(valueOf(line, "pid").data())];
       if (!rank.hasJoined) {
         rank.number = std::atoi(valueOf(line, "rank").data());

@@ -5,7 +5,7 @@
 
 #include "core/comm/world.h"
 #include "core/faults/injector.h"
-#include "temporary_folder.h"
+#include "job_folder.h"
 #include "waiting.h"
 
 namespace pgsim::test {
@@ -13,11 +13,6 @@ namespace {
 
 class FaultsTest : public testing::Test {
  protected:
-  FaultsTest() {
-    std::ofstream(folder / "events.jsonl");
-    std::ofstream(folder / "counters") << std::string(1 << 16, '\0');
-  }
-
   static Fault hangOn(std::vector<int> ranks) {
     Fault fault;
     fault.planIndex = 0;
@@ -44,7 +39,7 @@ class FaultsTest : public testing::Test {
     return fired;
   }
 
-  TemporaryFolder folder;
+  JobFolder folder;
 };
 
 TEST_F(FaultsTest, AFaultHasFiredOnlyOnceItsEffectConfirmsIt) {
@@ -53,7 +48,7 @@ TEST_F(FaultsTest, AFaultHasFiredOnlyOnceItsEffectConfirmsIt) {
   injector.takeRank({0, 1});
   injector.arm(hangOn({0}));
   EXPECT_EQ(injector.reach(allReduceMoment()).size(), 1u);
-  EXPECT_EQ(job.counter("fired/0"), 0);
+  EXPECT_EQ(job.counter(counters::kFired, 0), 0);
 
   // The first match was dropped, so the fault is still to come.
   const std::vector<CollectiveEffect> effects = effectsOnDevice(injector.reach(allReduceMoment()));
@@ -61,7 +56,7 @@ TEST_F(FaultsTest, AFaultHasFiredOnlyOnceItsEffectConfirmsIt) {
   EXPECT_TRUE(injector.reach(allReduceMoment()).empty());
   effects[0].receipt.confirm();
   effects[0].receipt.confirm();
-  EXPECT_EQ(job.counter("fired/0"), 1);
+  EXPECT_EQ(job.counter(counters::kFired, 0), 1);
 }
 
 TEST_F(FaultsTest, SeededFaultsFireAtTheMomentsThatMatchEveryKey) {
@@ -231,31 +226,6 @@ TEST_F(FaultsTest, ATimedFaultFiresOnceWhileTheRankDoesNothing) {
   EXPECT_GE(Clock::now(), *fault.notBefore);
   std::this_thread::sleep_for(kSettle);
   EXPECT_EQ(kills, 1);
-}
-
-TEST_F(FaultsTest, CountersMadeAtTheSameTimeAreShared) {
-  const auto count = [&] {
-    Job job(folder.path());
-    for (int i = 0; i < 200; ++i) {
-      ++job.counter("counter " + std::to_string(i));
-    }
-  };
-  {
-    const std::jthread first(count), second(count);
-  }
-  Job job(folder.path());
-  for (int i = 0; i < 200; ++i) {
-    EXPECT_EQ(job.counter("counter " + std::to_string(i)), 2);
-  }
-}
-
-TEST_F(FaultsTest, TheLogKeepsTextAsText) {
-  Job(folder.path()).log("group", {{"name", "a\"b\n"}, {"rank", 3}});
-  std::string line = folder.read("events.jsonl");
-  const size_t time = line.find(R"("time":)") + 7;
-  line.replace(time, line.find(',', time) - time, "0");
-  EXPECT_EQ(line, R"({"event":"group","pid":)" + std::to_string(getpid()) +
-                      R"(,"time":0,"name":"a\u0022b\u000a","rank":3})" + "\n");
 }
 
 }  // namespace

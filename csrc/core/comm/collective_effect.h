@@ -28,7 +28,7 @@ struct CollectiveEffect {
     }
     receipt.confirm();
     if (error != CommError::None) {
-      logCommFailure(job, message);
+      job.log(events::kCommFailed, message);
       fail(CommFailure(error, message));
     }
     return hold(holdFor);

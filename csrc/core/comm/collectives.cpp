@@ -5,6 +5,7 @@
 
 #include "core/numerics/corruption.h"
 #include "core/numerics/inspect.h"
+#include "core/record/invariant.h"
 
 namespace pgsim {
 namespace {
@@ -138,6 +139,7 @@ bool CollectiveRunner::moveChunk(const Collective& collective, Chunk chunk) {
   const bool isRoot = endpoint_.rank() == collective.root;
   const size_t width = widthOf(collective.type);
   const size_t bytes = chunk.count * width;
+  PGSIM_ASSERT(bytes * (pattern.sharePerPeer ? size : 1) <= kSlotBytes);
   const auto offsetInShare = [&](size_t share) {
     return (share * collective.count + chunk.first) * width;
   };

@@ -4,6 +4,8 @@
 #include <numeric>
 #include <utility>
 
+#include "core/record/invariant.h"
+
 namespace pgsim {
 namespace {
 
@@ -54,6 +56,7 @@ void Communicator::join(const GroupId& id, int size, int rank) {
   }
   {
     const std::lock_guard lock(mutex_);
+    PGSIM_ASSERT(!endpoint_);
     endpoint_.emplace(id, size, rank, site_.settings, batchesDropped_,
                       [this](const CommFailure& failure) { fail(failure); });
   }
@@ -124,6 +127,7 @@ void Communicator::shrink(std::vector<int> excluded, Communicator& child) {
 // collective does not hold it up.
 std::vector<Proposal> Communicator::exchange(const std::vector<int>& callers, int purpose,
                                              const Proposal& mine) {
+  PGSIM_ASSERT(std::ranges::count(callers, rank()) == 1);
   const Segment& segment = endpoint_->segment();
   std::vector<int> kind = callers;
   kind.push_back(purpose);
@@ -167,6 +171,7 @@ void Communicator::derive(const std::vector<int>& callers, int color, int key,
     }
   }
   if (child != nullptr) {
+    PGSIM_ASSERT(members.contains({key, rank()}));
     child->parent_ = this;
     child->join(members.begin()->second, static_cast<int>(members.size()),
                 static_cast<int>(std::distance(members.begin(), members.find({key, rank()}))));
@@ -177,8 +182,8 @@ void Communicator::derive(const std::vector<int>& callers, int color, int key,
 // Ends when its task is destroyed, so also if a failed device drops it.
 struct Communicator::Flight {
   const Batch batch;
-  Job::Counter& inFlight;
-  Job::Counter& activity;
+  Counter& inFlight;
+  Counter& activity;
   const std::shared_ptr<Latch> done = std::make_shared<Latch>();
   bool succeeded = false;
 
@@ -193,6 +198,7 @@ struct Communicator::Flight {
 };
 
 void Communicator::launch(Stream& stream, Batch batch) {
+  PGSIM_ASSERT(collectives_ && transfers_);
   ++inFlight_;
   ++activity_;
   std::shared_ptr<Flight> flight(new Flight{std::move(batch), inFlight_, activity_});
@@ -292,13 +298,14 @@ void Communicator::dropBatches() {
 }
 
 void Communicator::fail(const CommFailure& failure) {
+  PGSIM_ASSERT(failure.code() != CommError::None);
   const std::lock_guard lock(mutex_);
   if (!failure_) {
     failure_ = failure;
     if (failure.code() == CommError::LinkDown) {
-      logLinkFailure(site_.job, failure.what());
+      site_.job.log(events::kLinkFailed, failure.what());
     } else if (failure.code() == CommError::Remote) {
-      site_.job.log("peer_lost", {{"message", failure.what()}});
+      site_.job.log(events::kPeerLost, failure.what());
     }
   }
 }

@@ -93,9 +93,9 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   const Limits limits_;
   const Site site_;
   // For the job's clock, and for the report on a job that hangs.
-  Job::Counter& activity_ = site_.job.counter("activity");
-  Job::Counter& progress_ = site_.job.counter("progress");
-  Job::Counter& inFlight_ = site_.job.counter("in_flight/" + std::to_string(getpid()));
+  Counter& activity_ = site_.job.counter(counters::kActivity);
+  Counter& progress_ = site_.job.counter(counters::kProgress);
+  Counter& inFlight_ = site_.job.counter(counters::kInFlight, getpid());
   Communicator* parent_ = nullptr;  // Set while joining as a child, which its abort also ends.
   Latch batchesDropped_;
   std::atomic<bool> aborted_{false};

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "core/numerics/corruption.h"
+#include "core/record/invariant.h"
 
 namespace pgsim {
 
@@ -115,6 +116,7 @@ uint32_t TransferRunner::takeBlock() {
     reclaimBlocks(peer);
   }
   if (freeBlocks_.empty()) {
+    PGSIM_ASSERT(blocksEverUsed_ < endpoint_.segment().blocksPerRank());
     return blocksEverUsed_++;
   }
   const uint32_t block = freeBlocks_.back();
@@ -125,6 +127,7 @@ uint32_t TransferRunner::takeBlock() {
 void TransferRunner::reclaimBlocks(int peer) {
   const Lane& lane = endpoint_.segment().lane(endpoint_.rank(), peer);
   for (uint64_t& next = reclaimed_[peer]; next < lane.received; ++next) {
+    PGSIM_ASSERT(lane.entries[next % kLaneDepth].block < blocksEverUsed_);
     freeBlocks_.push_back(lane.entries[next % kLaneDepth].block);
   }
 }

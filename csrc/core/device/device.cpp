@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/record/invariant.h"
 #include "core/record/job.h"
 
 namespace pgsim {
@@ -18,10 +19,13 @@ bool Device::charge(size_t bytes) {
       return false;
     }
   } while (!usedBytes_.compare_exchange_weak(used, used + bytes));
-  Job::instance().raiseCounterTo(
-      "peak_bytes/" + std::to_string(getpid()) + "/" + std::to_string(index_),
-      static_cast<int64_t>(used + bytes));
+  raiseTo(Job::instance().counter(counters::kPeakBytes, getpid(), index_), used + bytes);
   return true;
+}
+
+void Device::refund(size_t bytes) {
+  const size_t used = usedBytes_.fetch_sub(bytes);
+  PGSIM_ASSERT(bytes <= used);
 }
 
 void* Device::allocate(size_t bytes) {
@@ -31,7 +35,7 @@ void* Device::allocate(size_t bytes) {
   std::byte* base = mapPages(bytes);
   if (base == nullptr) {
     refund(bytes);
-    Job::instance().log("host_memory_failed", {{"bytes", static_cast<int64_t>(bytes)}});
+    Job::instance().log(events::kHostMemoryFailed, bytes);
     return nullptr;
   }
   memoryMap_.insert({base, bytes, MemoryRange::Kind::Device, index_});
@@ -109,7 +113,7 @@ bool Device::markInUse() {
   if (inUse_ || inUse_.exchange(true)) {
     return false;
   }
-  ++Job::instance().counter("contexts");
+  ++Job::instance().counter(counters::kContexts);
   return true;
 }
 

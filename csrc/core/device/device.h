@@ -25,7 +25,7 @@ class Device {
   bool free(void* base);
   // Accounts for memory that the caller maps by itself.
   bool charge(size_t bytes);
-  void refund(size_t bytes) { usedBytes_ -= bytes; }
+  void refund(size_t bytes);
 
   Stream& defaultStream() { return defaultStream_; }
   // A `blocking` stream and the default stream wait for each other.

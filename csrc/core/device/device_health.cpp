@@ -1,5 +1,6 @@
 #include "core/device/device_health.h"
 
+#include "core/record/invariant.h"
 #include "core/record/job.h"
 
 namespace pgsim {
@@ -29,10 +30,12 @@ std::string_view describe(DeviceError error) {
 }  // namespace
 
 void DeviceHealth::fail(DeviceError error, std::string message) {
+  PGSIM_ASSERT(error != DeviceError::None);
   std::unique_lock lock(mutex_);
   if (!failed_) {
-    Job::instance().log(error == DeviceError::CommTimeout ? "device_timeout" : "device_failed",
-                        {{"error", describe(error)}, {"detail", message}});
+    Job::instance().log(
+        error == DeviceError::CommTimeout ? events::kDeviceTimeout : events::kDeviceFailed,
+        describe(error), message);
     change(std::move(lock), {error, std::move(message), Clock::now()});
   }
 }

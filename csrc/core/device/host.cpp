@@ -13,9 +13,8 @@ namespace {
 std::atomic<bool> hostExists{false};
 std::atomic<int> hostOfProcess{0};
 
-Outage outageOf(const Device& device, const std::string& what) {
-  return {Job::instance(),
-          what + "/" + std::to_string(thisHost()) + "/" + std::to_string(device.index())};
+Outage outageOf(const Device& device, counters::Family<2> until) {
+  return Outage(Job::instance().counter(until, thisHost(), device.index()));
 }
 
 std::optional<int> deviceNamed(std::string_view name, int deviceCount) {
@@ -104,19 +103,23 @@ bool Host::freePinned(void* base) {
 void Host::keepDevicesInUseBusy(Duration duration) {
   for (const auto& device : devices_) {
     if (device->inUse()) {
-      outageOf(*device, "busy").start(duration);
+      outageOf(*device, counters::kDeviceBusyUntil).start(duration);
     }
   }
 }
 
-bool Host::isBusy(const Device& device) { return outageOf(device, "busy").lasts(); }
+bool Host::isBusy(const Device& device) {
+  return outageOf(device, counters::kDeviceBusyUntil).lasts();
+}
 
 void Host::loseDevice(Device& device, Timeout duration) {
-  outageOf(device, "lost").start(duration);
+  outageOf(device, counters::kDeviceLostUntil).start(duration);
   device.health().fail(DeviceError::Lost);
 }
 
-bool Host::isLost(const Device& device) { return outageOf(device, "lost").lasts(); }
+bool Host::isLost(const Device& device) {
+  return outageOf(device, counters::kDeviceLostUntil).lasts();
+}
 
 Device* Host::mainDevice() {
   Device& device = **std::ranges::max_element(devices_, {}, [](const auto& candidate) {

@@ -5,6 +5,8 @@
 #include <thread>
 #include <utility>
 
+#include "core/record/invariant.h"
+
 namespace pgsim {
 
 struct Stream::Queue {
@@ -53,6 +55,7 @@ struct Stream::Queue {
       if (waiting.empty()) {
         return;
       }
+      PGSIM_ASSERT(!runningSince && waitingKernels <= waiting.size());
       Entry entry = std::move(waiting.front());
       waiting.pop_front();
       waitingKernels -= entry.isKernel;

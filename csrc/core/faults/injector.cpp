@@ -7,6 +7,7 @@
 
 #include "core/comm/communicator.h"
 #include "core/faults/effects.h"
+#include "core/record/invariant.h"
 
 namespace pgsim {
 namespace {
@@ -118,9 +119,7 @@ void Injector::takeRankLocked(Identity identity) {
   position_.identity = identity;
   // The process that the launcher started, of which this may be a descendant.
   const char* launched = std::getenv("PGSIM_LAUNCHED");
-  job_.log("rank", {{"rank", identity.rank},
-                    {"world_size", identity.worldSize},
-                    {"launched", launched == nullptr ? "" : launched}});
+  job_.log(events::kRank, identity.rank, identity.worldSize, launched == nullptr ? "" : launched);
 }
 
 void Injector::place(int host, int attempt) {
@@ -152,7 +151,7 @@ void Injector::startTimer() {
       try {
         reach({.trigger = Trigger::Timer});
       } catch (const std::exception& error) {
-        job_.log("error", {{"message", error.what()}});
+        job_.log(events::kError, error.what());
       }
     }
     timerRuns_ = false;
@@ -214,7 +213,7 @@ void Injector::reachCommInit() {
   }
   for (const Fault& fault : reach(moment)) {
     fault.receipt.confirm();
-    logCommFailure(job_, describeCommError(fault));
+    job_.log(events::kCommFailed, describeCommError(fault));
     throw CommFailure(fault.error, describeCommError(fault));
   }
 }
@@ -226,6 +225,7 @@ std::vector<Fault> Injector::reach(const Moment& moment) {
 
 std::vector<Fault> Injector::reach(std::unique_lock<std::mutex>& lock, const Moment& moment,
                                    std::optional<uint64_t> only) {
+  PGSIM_ASSERT(lock.owns_lock());
   if (!position_.identity && expected_) {
     takeRankLocked(*expected_);
   }
@@ -255,26 +255,20 @@ std::vector<Fault> Injector::reach(std::unique_lock<std::mutex>& lock, const Mom
 
 // A firing that had no effect, as when its collective was refused, may come again.
 Receipt Injector::receiptFor(const Fault& fault, const Moment& moment) {
+  PGSIM_ASSERT(position_.identity.has_value());
   const int index = *fault.planIndex;
   const int rank = position_.identity->rank;
-  const std::string which = std::to_string(index) + "/" + std::to_string(rank);
-  const auto confirm = [&job = job_, index, rank, which, kind = fault.kind, step = position_.step,
+  const auto confirm = [&job = job_, index, rank, kind = fault.kind, step = position_.step,
                         op = std::string(moment.op), seq = moment.seq.value_or(0),
                         function = fault.call ? position_.functions[*fault.call] : ""] {
-    ++job.counter("fired/" + std::to_string(index));
-    if (++job.counter("logged/" + which) <= kMaxFiringsLogged) {
-      job.log("fired", {{"fault", index},
-                        {"kills", kind == FaultKind::Kill || kind == FaultKind::HostDown},
-                        {"whole_host", kind == FaultKind::HostDown},
-                        {"rank", rank},
-                        {"step", static_cast<int64_t>(step)},
-                        {"op", op},
-                        {"seq", static_cast<int64_t>(seq)},
-                        {"function", function}});
+    ++job.counter(counters::kFired, index);
+    if (++job.counter(counters::kLogged, index, rank) <= kMaxFiringsLogged) {
+      job.log(events::kFired, index, kind == FaultKind::Kill || kind == FaultKind::HostDown,
+              kind == FaultKind::HostDown, rank, step, op, seq, function);
     }
   };
-  job_.raiseCounterTo("chosen/" + which, 1);
-  return {confirm, [&due = job_.counter("due/" + which)] { --due; }};
+  job_.counter(counters::kChosen, index, rank) = 1;
+  return {confirm, [&due = job_.counter(counters::kDue, index, rank)] { --due; }};
 }
 
 void Injector::logMoment(const Moment& moment) {
@@ -292,46 +286,42 @@ void Injector::logMoment(const Moment& moment) {
     return;
   }
   if (++momentsLogged_ > most) {
-    return job_.log("survey_cut", {{"rank", position_.identity->rank}});
+    return job_.log(events::kSurveyCut, position_.identity->rank);
   }
-  job_.log("moment", {{"rank", position_.identity->rank},
-                      {"key", names.at(moment.trigger)},
-                      {"step", static_cast<int64_t>(position_.step)},
-                      {"phase", position_.phase},
-                      {"call", moment.call},
-                      {"op", moment.op}});
+  job_.log(events::kMoment, position_.identity->rank, names.at(moment.trigger), position_.step,
+           position_.phase, moment.call, moment.op);
 }
 
 // What lets the supervisor say how close a fault came to firing.
 void Injector::recordProgress(const Moment& moment) {
   if (!position_.identity && moment.trigger == Trigger::Call &&
       opsSeen_.emplace(moment.call).second) {
-    job_.log("call_outside_ranks", {{"call", moment.call}});
+    job_.log(events::kCallOutsideRanks, moment.call);
   }
   if (!position_.identity || moment.outsidePlan) {
     return;
   }
   const int rank = position_.identity->rank;
-  const std::string suffix = "/" + std::to_string(rank);
-  const auto noteOnce = [&](std::string_view what, std::string_view name) {
-    if (opsSeen_.emplace(std::string(what) + '\0' + std::string(name)).second) {
-      job_.log(what, {{"rank", rank}, {what, name}});
+  const auto noteOnce = [&](const auto& kind, std::string_view name) {
+    if (opsSeen_.emplace(std::string(kind.name) + '\0' + std::string(name)).second) {
+      job_.log(kind, rank, name);
     }
   };
   if (moment.trigger == Trigger::Boundary) {
-    job_.raiseCounterTo("steps" + suffix, static_cast<int64_t>(position_.step));
+    raiseTo(job_.counter(counters::kSteps, rank), position_.step);
   } else if (moment.trigger == Trigger::Phase) {
-    noteOnce("phase", position_.phase);
+    noteOnce(events::kPhase, position_.phase);
   } else if (moment.trigger == Trigger::Call) {
-    noteOnce("call", moment.call);
+    noteOnce(events::kCall, moment.call);
   } else if (moment.trigger == Trigger::Collective) {
-    ++job_.counter("collectives" + suffix);
-    job_.raiseCounterTo("seq" + suffix, static_cast<int64_t>(moment.seq.value_or(0)));
-    noteOnce("op", moment.op);
+    ++job_.counter(counters::kCollectives, rank);
+    raiseTo(job_.counter(counters::kSeq, rank), moment.seq.value_or(0));
+    noteOnce(events::kOp, moment.op);
+    PGSIM_ASSERT(moment.group != nullptr);
     const GroupLabel& group = *moment.group;
     if (!group.name.empty() && groupsSeen_.size() < kMaxGroupsLogged &&
         groupsSeen_.insert(group.name + '\0' + group.description).second) {
-      job_.log("group", {{"rank", rank}, {"name", group.name}, {"description", group.description}});
+      job_.log(events::kGroup, rank, group.name, group.description);
     }
   }
 }

@@ -62,8 +62,6 @@ double draw(uint64_t salt, int rank, int64_t ordinal) {
   return static_cast<double>(bits >> 11) * 0x1p-53;
 }
 
-std::string claimedAnywhere(int planIndex) { return "claimed/" + std::to_string(planIndex); }
-
 }  // namespace
 
 uint64_t Matcher::arm(Fault fault) {
@@ -89,7 +87,7 @@ std::vector<Fault> Matcher::match(const Position& position, const Moment& moment
 
 bool Matcher::isDue(const Fault& fault) const {
   return (!fault.notBefore || Clock::now() >= *fault.notBefore) &&
-         (!fault.afterPlanIndex || job_.counter(claimedAnywhere(*fault.afterPlanIndex)) != 0);
+         (!fault.afterPlanIndex || job_.counter(counters::kClaimed, *fault.afterPlanIndex) != 0);
 }
 
 bool Matcher::fires(Armed& armed, const Position& position, const Moment& moment) {
@@ -101,32 +99,31 @@ bool Matcher::fires(Armed& armed, const Position& position, const Moment& moment
     return false;
   }
   const int rank = position.identity ? position.identity->rank : 0;
-  const std::string which =
-      std::to_string(fault.planIndex.value_or(0)) + "/" + std::to_string(rank);
   ++armed.draws;
   // Counted across attempts, so that a restart does not repeat the same luck.
-  const int64_t ordinal = fault.planIndex ? ++job_.counter("drawn/" + which) : armed.draws;
+  const int64_t ordinal =
+      fault.planIndex ? ++job_.counter(counters::kDrawn, *fault.planIndex, rank) : armed.draws;
   if (draw(fault.salt, rank, ordinal) >= fault.chance) {
     return false;
   }
   ++armed.matches;
   if (fault.planIndex) {
-    job_.raiseCounterTo("matched/" + which, static_cast<int64_t>(armed.matches));
+    raiseTo(job_.counter(counters::kMatched, *fault.planIndex, rank), armed.matches);
   }
   if (fault.nth.value_or(armed.matches) != armed.matches) {
     return false;
   }
-  return fault.planIndex ? claimFiring(fault, which) : armed.firings++ < fault.times;
+  return fault.planIndex ? claimFiring(fault, rank) : armed.firings++ < fault.times;
 }
 
-bool Matcher::claimFiring(const Fault& fault, const std::string& which) {
-  Job::Counter& due = job_.counter("due/" + which);
+bool Matcher::claimFiring(const Fault& fault, int rank) {
+  Counter& due = job_.counter(counters::kDue, *fault.planIndex, rank);
   const int64_t ordinal = ++due;
   if (ordinal > fault.times) {
     --due;
     return false;
   }
-  Job::Counter& total = job_.counter(claimedAnywhere(*fault.planIndex));
+  Counter& total = job_.counter(counters::kClaimed, *fault.planIndex);
   if (!fault.jobWide) {
     ++total;
     return true;

@@ -69,7 +69,7 @@ class Matcher {
 
   bool isDue(const Fault& fault) const;
   bool fires(Armed& armed, const Position& position, const Moment& moment);
-  bool claimFiring(const Fault& fault, const std::string& which);
+  bool claimFiring(const Fault& fault, int rank);
 
   Job& job_;
   std::list<Armed> armed_;

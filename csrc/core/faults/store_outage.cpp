@@ -22,10 +22,7 @@ constexpr auto kDeafInterval = std::chrono::milliseconds(20);
 decltype(&epoll_pwait) nextEpollPwait;
 decltype(&poll) nextPoll;
 
-Outage& storeOutage() {
-  static Outage outage(Job::instance(), "store");
-  return outage;
-}
+Outage storeOutage() { return Outage(Job::instance().counter(counters::kStoreDownUntil)); }
 
 // torch names the server's thread, with either of its two backends.
 bool servesStore() {
@@ -34,7 +31,7 @@ bool servesStore() {
     prctl(PR_GET_NAME, name);
     const bool named = std::string_view(name).starts_with("pt_tcpstore");
     if (named) {
-      ++Job::instance().counter("store_servers");
+      ++Job::instance().counter(counters::kStoreServers);
     }
     return named;
   }();

@@ -1,37 +1,52 @@
 // What outlives a rank: the job's counters and its event log. Both survive SIGKILL.
 #pragma once
 
-#include <atomic>
-#include <cstdint>
-#include <initializer_list>
+#include <concepts>
 #include <map>
 #include <mutex>
 #include <set>
+#include <span>
 #include <string>
-#include <string_view>
-#include <variant>
+
+#include "core/record/counters.h"
+#include "core/record/event_log.h"
 
 namespace pgsim {
 
 class Job {
  public:
-  using Counter = std::atomic<int64_t>;
-  using Field = std::pair<std::string_view, std::variant<int64_t, std::string_view>>;
-
-  // The job in PGSIM_JOB. Never destroyed.
+  // The job in PGSIM_JOB, or the one that the process has joined since. Never destroyed.
   static Job& instance();
 
-  // `folder` holds the files that the supervisor made. With none, counters are private to this
-  // process and nothing is logged.
-  explicit Job(std::string folder = {});
+  // Until it joins a job, counters are private to this process and nothing is logged.
+  Job() = default;
+  explicit Job(const std::string& folder) { join(folder); }
   ~Job();
 
-  // Every process of the job gets the same counter for the same name. It starts at zero.
-  Counter& counter(const std::string& name);
-  void raiseCounterTo(const std::string& name, int64_t value);
+  // `folder` holds the files that the supervisor made. No other thread may be using this object.
+  // Counters that were taken before stay valid but are not this job's, so no static may keep one.
+  void join(const std::string& folder);
 
-  // Appends one line of JSON to events.jsonl, with the process and the time.
-  void log(std::string_view event, std::initializer_list<Field> fields = {}) const;
+  // Every process of the job gets the same counter for the same keys. It starts at zero.
+  template <std::integral... Keys>
+  Counter& counter(counters::Family<sizeof...(Keys)> family, Keys... keys) {
+    std::string name = family.name;
+    (name.append("/").append(std::to_string(keys)), ...);
+    return counterNamed(name);
+  }
+  // For a name that Python has made.
+  Counter& counterNamed(const std::string& name);
+  // Raises kProgress with no lock or look-up, as each collective and step does it.
+  void noteProgress() { ++*progress_; }
+
+  // Appends one line to the event log, with the process and the time.
+  template <class... Fields>
+  void log(const events::Kind<Fields...>& kind, typename Fields::Value... values) const {
+    if (!logPath_.empty()) {
+      std::string room(EventLine::roomFor((EventLine::textBytesOf(values) + ... + 0)), '\0');
+      EventLine(room, getpid(), timeOfEvent(), kind, values...).appendTo(logPath_.c_str());
+    }
+  }
   // Says that some of the record is lost, which fails the run.
   void markIncomplete() const;
 
@@ -39,31 +54,24 @@ class Job {
   void logUnsimulated(const std::string& name);
 
  private:
-  // The file `counters` is an array of these, filled from the start. pgsim/job/state.py reads it.
-  struct Slot {
-    char name[56];
-    Counter value;
-  };
-
+  static int64_t timeOfEvent();
+  void mapCounters();
   Counter& findOrAddSlot(const std::string& name);
 
-  const std::string folder_;
-  Slot* slots_ = nullptr;
-  size_t slotCount_ = 0;
+  std::string logPath_;
+  std::string countersPath_;
+  std::span<std::byte> mapped_;
+  std::span<CounterSlot> slots_;
 
   std::mutex mutex_;  // Guards the three below.
   std::map<std::string, Counter*> known_;
   std::map<std::string, Counter> private_;
   std::set<std::string> unsimulated_;
+
+  Counter* progress_ = &counter(counters::kProgress);
 };
 
-// A communicator of this process failed by itself, and not for want of a peer.
-inline void logCommFailure(Job& job, std::string_view message) {
-  job.log("comm_failed", {{"message", message}});
-}
-
-inline void logLinkFailure(Job& job, std::string_view message) {
-  job.log("link_failed", {{"message", message}});
-}
-
 }  // namespace pgsim
+
+// For a process that was forked from one with no job. Call it before any thread uses pgsim.
+extern "C" void pgsim_join_job(const char* jobFolder);

@@ -8,13 +8,11 @@ namespace pgsim {
 // A time during which something is out of order, for every process of the job.
 class Outage {
  public:
-  Outage(Job& job, const std::string& name) : until_(job.counter("down_until/" + name)) {}
+  explicit Outage(Counter& until) : until_(until) {}
 
   // A shorter one does not cut a longer one short.
   void start(Timeout duration) {
-    const int64_t until = duration ? ticksOf(Clock::now() + *duration) : INT64_MAX;
-    for (int64_t seen = until_; seen < until && !until_.compare_exchange_weak(seen, until);) {
-    }
+    raiseTo(until_, duration ? ticksOf(Clock::now() + *duration) : INT64_MAX);
   }
 
   bool lasts() const { return until_ != 0 && ticksOf(Clock::now()) < until_; }
@@ -22,7 +20,7 @@ class Outage {
   static int64_t ticksOf(TimePoint time) { return time.time_since_epoch().count(); }
 
  private:
-  Job::Counter& until_;
+  Counter& until_;
 };
 
 }  // namespace pgsim

@@ -2,22 +2,18 @@
 
 #include <algorithm>
 
+#include "core/record/invariant.h"
+
 namespace pgsim {
-namespace {
-
-std::string nameOfLink(std::pair<int, int> ends) {
-  return "link/" + std::to_string(ends.first) + "/" + std::to_string(ends.second);
-}
-
-}  // namespace
 
 Link::Link(Job& job, int oneHost, int otherHost)
     : ends_(std::minmax(oneHost, otherHost)),
-      outage_(job, nameOfLink(ends_)),
-      cutAt_(job.counter("cut_at/" + nameOfLink(ends_))),
-      detect_(job.counter("detect/" + nameOfLink(ends_))) {}
+      outage_(job.counter(counters::kLinkDownUntil, ends_.first, ends_.second)),
+      cutAt_(job.counter(counters::kLinkCutAt, ends_.first, ends_.second)),
+      detect_(job.counter(counters::kLinkDetect, ends_.first, ends_.second)) {}
 
 void Link::cut(Timeout duration, Duration detect) {
+  PGSIM_ASSERT(ends_.first != ends_.second);
   if (!isCut()) {
     cutAt_ = Outage::ticksOf(Clock::now());
   }

@@ -22,8 +22,8 @@ class Link {
  private:
   std::pair<int, int> ends_;
   Outage outage_;
-  Job::Counter& cutAt_;
-  Job::Counter& detect_;
+  Counter& cutAt_;
+  Counter& detect_;
 };
 
 std::vector<Link> linksAmong(Job& job, const std::set<int>& hosts);

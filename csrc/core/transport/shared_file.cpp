@@ -88,7 +88,7 @@ std::shared_ptr<SharedFile> SharedFile::map(const GroupId& id, size_t bytes) {
     throwSystemFailure("open " + path);
   }
   if (!leadsTo("/proc/self/fd/" + std::to_string(descriptor.get()), id.nonce)) {
-    Job::instance().log("id_refused", {{"creator", id.pid}});
+    Job::instance().log(events::kIdRefused, id.pid);
     throw CommFailure(CommError::Remote,
                       "socketPollConnect: connect to process " + std::to_string(id.pid) +
                           " returned Connection refused: the communicator id is stale");

@@ -12,16 +12,17 @@
 #include <cstring>
 #include <utility>
 
+#include "core/record/output_piece.h"
 #include "preload/time/timed_wait.h"
 
 extern "C" int __vfprintf_chk(FILE* stream, int flag, const char* format, va_list values);
 
 namespace {
 
+using pgsim::OutputPiece;
+
 // The start is kept, and the rest goes round two files of this size.
 constexpr off_t kFileBytes = 2 << 20;
-// In a piece's length: it was written to the descriptor itself, as Python does and C++ logs do not.
-constexpr int64_t kIsDirect = int64_t{1} << 32;
 
 char copyPath[PATH_MAX];
 std::atomic<bool> startIsFull{false};
@@ -48,8 +49,8 @@ void appendPiece(const void* data, int64_t length, int64_t flags) {
   const NameWith name(isStart ? "" : ".latest");
   if (const int file = open(name.path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
       file >= 0) {
-    int64_t header[] = {pgsim::preload::simulatedNow(), length | flags};
-    const iovec parts[] = {{header, sizeof header}, {const_cast<void*>(data), size_t(length)}};
+    OutputPiece piece{pgsim::preload::simulatedNow(), length | flags};
+    const iovec parts[] = {{&piece, sizeof piece}, {const_cast<void*>(data), size_t(length)}};
     syscall(SYS_writev, file, parts, 2);
     if (lseek(file, 0, SEEK_CUR) >= kFileBytes) {
       isStart ? void(startIsFull = true) : rotate(name.path);
@@ -128,7 +129,7 @@ void pgsim_copy_output(const char* path) {
 
 ssize_t write(int descriptor, const void* data, size_t length) {
   const ssize_t written = PGSIM_NEXT(write)(descriptor, data, length);
-  copyOutput(isStandard(descriptor), data, written, kIsDirect);
+  copyOutput(isStandard(descriptor), data, written, OutputPiece::kIsDirect);
   return written;
 }
 
@@ -136,7 +137,7 @@ ssize_t writev(int descriptor, const iovec* parts, int count) {
   const ssize_t written = PGSIM_NEXT(writev)(descriptor, parts, count);
   for (ssize_t left = isStandard(descriptor) ? written : 0; left > 0; left -= parts++->iov_len) {
     copyOutput(true, parts->iov_base, left < ssize_t(parts->iov_len) ? left : parts->iov_len,
-               kIsDirect);
+               OutputPiece::kIsDirect);
   }
   return written;
 }

@@ -24,7 +24,7 @@ __attribute__((constructor)) void prepare() {
 
 // `returnCode` is an exit code, or a signal's number negated.
 void logExit(pid_t pid, int returnCode) {
-  pgsim::preload::logEvent(R"("event":"exit","pid":%d,"returncode":%d)", pid, returnCode);
+  pgsim::preload::logEvent(pid, pgsim::events::kExit, returnCode);
 }
 
 pid_t passOn(pid_t pid, int status, int* callersStatus) {

@@ -1,9 +1,26 @@
-// The preloaded library runs in any program and in signal handlers, so it uses no C++ runtime.
+// The job's event log, as the preloaded library sees it.
 #pragma once
 
+#include <cerrno>
+
+#include "core/record/event_log.h"
+#include "preload/time/timed_wait.h"
+
+#pragma GCC visibility push(hidden)
 namespace pgsim::preload {
 
-// Appends an object with these JSON members and the time to the job's event log. Keeps errno.
-void logEvent(const char* format, ...) __attribute__((format(printf, 1, 2), visibility("hidden")));
+// Empty outside a job.
+const char* eventLogPath();
+void logToJob(const char* jobFolder);
+
+// Logs an event about process `pid`, whose texts must be short. Keeps errno.
+template <class... Fields>
+void logEvent(pid_t pid, const events::Kind<Fields...>& kind, typename Fields::Value... values) {
+  const int savedErrno = errno;
+  char room[1024];
+  EventLine(room, pid, simulatedNow(), kind, values...).appendTo(eventLogPath());
+  errno = savedErrno;
+}
 
 }  // namespace pgsim::preload
+#pragma GCC visibility pop

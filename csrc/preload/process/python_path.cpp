@@ -37,9 +37,9 @@ bool isLoaded(const char* fileName) {
 __attribute__((destructor)) void reportUnsimulatedTorch() {
   if (isLoaded("/libc10.so") && !isLoaded("/libpgsim_core.so")) {
     pgsim::preload::logEvent(
-        "\"event\":\"error\",\"pid\":%d,\"message\":\"a process used torch with no simulated "
-        "devices; pgsim cannot enter python -I, -E or -S, or a program that is not Python\"",
-        getpid());
+        getpid(), pgsim::events::kError,
+        "a process used torch with no simulated devices; pgsim cannot enter python -I, -E or -S, "
+        "or a program that is not Python");
   }
 }
 

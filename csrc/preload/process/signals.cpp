@@ -13,10 +13,10 @@ constexpr int kMaxSignalsLogged = 8192;
 // A negative target is a process group.
 void logSignal(pid_t target, int number) {
   static std::atomic<int> logged{0};
-  if (number != 0 && logged < kMaxSignalsLogged) {
+  if (number != 0 && *pgsim::preload::eventLogPath() != '\0' && logged < kMaxSignalsLogged) {
     ++logged;
-    pgsim::preload::logEvent(R"("event":"signal","pid":%d,"target":%d,"signal":%d)", getpid(),
-                             target == 0 ? -getpgrp() : target, number);
+    pgsim::preload::logEvent(getpid(), pgsim::events::kSignal, target == 0 ? -getpgrp() : target,
+                             number);
   }
 }
 

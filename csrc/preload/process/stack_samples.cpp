@@ -31,7 +31,7 @@ struct {
   char logPath[PATH_MAX];
   char text[kMaxStackBytes + 1];
   char lastText[kMaxStackBytes + 1];
-  char line[6 * kMaxStackBytes + 128];
+  char line[EventLine::roomFor(kMaxStackBytes)];
   alignas(64) char readerStack[128 << 10];
 } sampler;
 
@@ -55,25 +55,6 @@ bool dumpStacks() {
   return length > 0;
 }
 
-void logStacks() {
-  char* end = sampler.line;
-  end += std::sprintf(end, R"({"event":"stack","pid":%d,"time":%lld,"text":")", sampler.rank,
-                      static_cast<long long>(simulatedNow()));
-  for (const char* next = sampler.text; *next != '\0'; ++next) {
-    const unsigned char byte = *next;
-    if (byte < ' ' || byte > '~') {
-      end += byte == '\n' ? std::sprintf(end, "\\n") : std::sprintf(end, "\\u%04x", byte);
-      continue;
-    }
-    if (byte == '"' || byte == '\\') {
-      *end++ = '\\';
-    }
-    *end++ = *next;
-  }
-  end += std::sprintf(end, "\"}\n");
-  appendEvent(sampler.logPath, sampler.line, end - sampler.line);
-}
-
 // It has its own copies of the rank's descriptors and signal handlers.
 int readStacks(void*) {
   struct sigaction leave{};
@@ -88,7 +69,8 @@ int readStacks(void*) {
   const bool hasRoom = stat(sampler.logPath, &log) == 0 && log.st_size < kMaxEventLogBytes / 2;
   if (hasRoom && dumpStacks() && std::strcmp(sampler.text, sampler.lastText) != 0) {
     std::strcpy(sampler.lastText, sampler.text);
-    logStacks();
+    EventLine(sampler.line, sampler.rank, simulatedNow(), events::kStack, sampler.text)
+        .appendTo(sampler.logPath);
   }
   return 0;
 }

@@ -45,26 +45,11 @@ void onNudge(int) {
 }
 
 // Another library's constructor may ask the time before this one has run.
-__attribute__((constructor)) void attach() {
-  if (hasLooked.exchange(true)) {
-    return;
-  }
-  const int savedErrno = errno;
-  const char* path = std::getenv("PGSIM_CLOCK");
-  const int file = path == nullptr ? -1 : open(path, O_RDWR | O_CLOEXEC);
-  void* mapped = mmap(nullptr, sizeof(ClockPage), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-  if (mapped != MAP_FAILED) {
-    struct sigaction action{};
-    action.sa_handler = onNudge;
-    action.sa_flags = SA_RESTART | SA_ONSTACK;
-    PGSIM_NEXT(sigaction)(nudgeSignal(), &action, nullptr);
-    sigaddset(&action.sa_mask, nudgeSignal());
-    PGSIM_NEXT(sigprocmask)(SIG_UNBLOCK, &action.sa_mask, nullptr);
+__attribute__((constructor)) void findClock() {
+  if (!hasLooked.exchange(true)) {
     pthread_atfork(nullptr, nullptr, [] { thisThread = {}; });
-    page = static_cast<ClockPage*>(mapped);
+    shareClock(std::getenv("PGSIM_CLOCK"));
   }
-  close(file);
-  errno = savedErrno;
 }
 
 // Null if all are taken. The conductor then sees a wait that it cannot end, and does not leap.
@@ -120,9 +105,27 @@ void* findNext(const char* name, const char* version) {
   return found != nullptr ? found : dlsym(RTLD_NEXT, name);
 }
 
+void shareClock(const char* path) {
+  const int savedErrno = errno;
+  const int file = path == nullptr ? -1 : open(path, O_RDWR | O_CLOEXEC);
+  void* mapped = mmap(nullptr, sizeof(ClockPage), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (mapped != MAP_FAILED) {
+    struct sigaction action{};
+    action.sa_handler = onNudge;
+    action.sa_flags = SA_RESTART | SA_ONSTACK;
+    PGSIM_NEXT(sigaction)(nudgeSignal(), &action, nullptr);
+    sigaddset(&action.sa_mask, nudgeSignal());
+    PGSIM_NEXT(sigprocmask)(SIG_UNBLOCK, &action.sa_mask, nullptr);
+  }
+  thisThread = {};  // Its slot would be in an earlier page.
+  page = mapped == MAP_FAILED ? nullptr : static_cast<ClockPage*>(mapped);
+  close(file);
+  errno = savedErrno;
+}
+
 bool clockIsShared() {
   if (!hasLooked.load(std::memory_order_relaxed)) {
-    attach();
+    findClock();
   }
   return page != nullptr;
 }

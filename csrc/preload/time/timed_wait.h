@@ -26,6 +26,9 @@ namespace pgsim::preload {
 
 void* findNext(const char* name, const char* version = nullptr);
 
+// Follows the clock in this file from now on, or the real one if there is none. No other thread may
+// be waiting.
+void shareClock(const char* path);
 // False outside a job, and in one whose clock is real.
 bool clockIsShared();
 ClockPage& clockPage();  // Only if it is shared.

@@ -182,8 +182,7 @@ class TriggerKernel : public c10::OperatorKernel {
     const c10::BackendComponent bit = keys.highestBackendKey();
     // With no stand-in to see a collective end, the next one's start shows that it has.
     if (bit == c10::BackendComponent::CPUBit || Injector::instance().isOnHardware()) {
-      static Job::Counter& progress = Job::instance().counter("progress");
-      ++progress;
+      Job::instance().noteProgress();
     }
     if (!(interceptsEveryCollective || Injector::instance().hasFaults()) ||
         (bit != accelerator::kBackendBit && bit != c10::BackendComponent::CPUBit)) {
@@ -216,11 +215,10 @@ void stallWatchdogs(const Fault& fault, const void* backend, const LiveBackends&
     }
   }
   if (!stalled) {
-    Job::instance().log("error",
-                        {{"message",
-                          "watchdog_stall found no watchdog to stall; a group has none under "
-                          "TORCH_NCCL_BLOCKING_WAIT=1 or TORCH_HCCL_BLOCKING_WAIT=1, and that of "
-                          "an unknown class is out of reach"}});
+    Job::instance().log(events::kError,
+                        "watchdog_stall found no watchdog to stall; a group has none under "
+                        "TORCH_NCCL_BLOCKING_WAIT=1 or TORCH_HCCL_BLOCKING_WAIT=1, and that of "
+                        "an unknown class is out of reach");
   }
 }
 

@@ -54,7 +54,7 @@ class BoundedHostAllocator final : public c10::Allocator {
     try {
       return inner_.allocate(bytes);
     } catch (const c10::Error&) {
-      Job::instance().log("host_memory_failed", {{"bytes", static_cast<int64_t>(bytes)}});
+      Job::instance().log(events::kHostMemoryFailed, bytes);
       throw;
     }
   }

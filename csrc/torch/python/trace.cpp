@@ -56,8 +56,7 @@ uint64_t versionOf(const py::list& tensors) {
 }
 
 void noteStep(const py::list& parameters, bool devicesAreReadable) {
-  static Job::Counter& progress = Job::instance().counter("progress");
-  ++progress;
+  Job::instance().noteProgress();
   if (!Trace::instance().isOpen()) {
     return;
   }

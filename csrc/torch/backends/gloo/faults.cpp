@@ -54,7 +54,7 @@ void awaitLinks(const std::vector<Link>& links) {
   for (const Link& link : links) {
     for (; link.isCut(); Clock::sleepFor(kLinkPollInterval)) {
       if (link.endsAt(thisHost()) && link.hasFailedFor(start)) {
-        logLinkFailure(Job::instance(), link.describe());
+        Job::instance().log(events::kLinkFailed, link.describe());
         TORCH_CHECK_WITH(DistNetworkError, false, "Connection timed out: ", link.describe());
       }
     }
