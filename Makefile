@@ -54,6 +54,7 @@ lint: $(READY)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
 	$(VENV)/bin/lint-imports --no-cache
+	$(VENV)/bin/python cmake/check_includes.py
 	$(VENV)/bin/mypy
 
 format: $(READY)

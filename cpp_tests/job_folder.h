@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/record/file_header.h"
 #include "core/record/job.h"
 #include "temporary_folder.h"
 
@@ -11,7 +12,9 @@ class JobFolder : public TemporaryFolder {
   JobFolder() {
     std::ofstream(*this / kEventLogName);
     std::ofstream{wholeMark()};
-    std::ofstream(*this / "counters") << std::string(1 << 16, '\0');
+    std::ofstream(*this / "counters")
+            .write(reinterpret_cast<const char*>(&kCountersHeader), sizeof kCountersHeader)
+        << std::string(1 << 16, '\0');
   }
 
   bool isWhole() const { return std::filesystem::exists(wholeMark()); }

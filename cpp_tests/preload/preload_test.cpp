@@ -108,8 +108,9 @@ TEST_F(PreloadTest, OutputIsCopiedPieceByPiece) {
     }
   });
   const std::string copy = folder.read("output");
+  EXPECT_TRUE(copy.starts_with("pgsimOUT"));
   std::string text;
-  for (size_t next = 0; next < copy.size();) {
+  for (size_t next = sizeof(FileHeader); next < copy.size();) {
     OutputPiece piece;
     std::memcpy(&piece, &copy[next], sizeof piece);
     EXPECT_EQ((piece.lengthAndFlags & OutputPiece::kIsDirect) != 0, text.empty());

@@ -155,7 +155,7 @@ def faults() -> None:
     from rich.console import Console
     from rich.table import Table
 
-    from pgsim.faults.catalogue import OPS
+    from pgsim.faults.keys import OPS
     from pgsim.faults.reference import tables
 
     console = Console(markup=False, highlight=False)

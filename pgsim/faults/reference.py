@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from pgsim.faults.catalogue import KINDS, TARGETS, TRIGGER_KEYS, Key
+from pgsim.faults.catalogue import KINDS, TARGETS
+from pgsim.faults.keys import TRIGGER_KEYS, Key
 
 
 class Table(NamedTuple):

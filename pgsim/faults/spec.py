@@ -10,12 +10,13 @@ from typing import Any, NoReturn, cast
 
 from pgsim.base.errors import UsageError
 from pgsim.base.values import MAX_COUNT, choices_for, shown
-from pgsim.faults.catalogue import KINDS, Kind
+from pgsim.faults.catalogue import FIRING_ORDER, KINDS
+from pgsim.faults.keys import COLLECTIVE_KEYS
+from pgsim.faults.kind import Kind, Then
 from pgsim.faults.values import Ranks
 
 FaultInput = str | Mapping[str, object]
 
-_COLLECTIVE_KEYS = {"op", "group", "seq"}
 _OPEN_LIST = re.compile(r"(rank|host|between)=.*,", re.IGNORECASE)
 
 
@@ -32,11 +33,11 @@ class Fault:
 
     @property
     def trigger(self) -> str:
-        """The kind of moment at which it fires. csrc/core/fault.h lists them."""
+        """The kind of moment at which it fires. csrc/core/faults/fault.h lists them."""
         keys = self.values.keys()
         if self.values.get("in") == "gradient":
             return "gradient"
-        if self.kind.trigger or keys & _COLLECTIVE_KEYS:
+        if self.kind.trigger or keys & COLLECTIVE_KEYS:
             return self.kind.trigger or "collective"
         if keys & {"call", "phase"}:
             return "call" if "call" in keys else "phase"
@@ -81,19 +82,25 @@ class Fault:
         return " ".join([self.kind.name, *words])
 
     def native_fields(self, salt: int, start_ns: int) -> dict[str, Any]:
-        """What csrc/torch/fault_fields.h reads. `after` counts from `start_ns`."""
-        fields = {name: self.value(name) for name in self.kind.keys}
+        """What csrc/torch/python/fault_fields.h reads. `after` counts from `start_ns`."""
+        kind = self.kind
+        fields = {key.sent_as or name: self.value(name) for name, key in kind.keys.items()}
         after = fields["after"]
         return {
             **fields,
-            "kind": self.kind.name,
+            "kind": kind.name,
+            "acts": kind.acts.value,
+            "order": FIRING_ORDER.index(kind.name),
+            "breaks": kind.breaks,
+            "kills": kind.then is Then.IS_KILLED,
+            "needs_torch": kind.needs_torch,
+            "confirms_itself": kind.awaits is not None,
             "trigger": self.trigger,
             "salt": salt,
             "ranks": [] if isinstance(self.ranks, str) else self.ranks,
             "random_rank": self.ranks == "random",
             # Any rank can be the one that brings another host down.
-            "hosts": None if self.kind.name == "host_down" else fields["host"],
-            "job_wide": self.kind.job_wide,
+            "hosts": None if kind.breaks == "host" else fields["host"],
             "not_before_ns": start_ns + int(after * 1e9) if isinstance(after, float) else None,
             "p": float(fields["p"] or 1),
             "times": MAX_COUNT if fields["times"] == "always" else fields["times"],
@@ -110,25 +117,12 @@ def parse_fault(fault: FaultInput, *, needs_rank: bool = True) -> Fault:
             raise UsageError(
                 "rank is missing; add rank=1, rank=1,3, rank=random, rank=all or host=1"
             )
-        _require_keys_to_agree(kind, values)
+        if conflict := kind.conflict(values):
+            raise UsageError(conflict)
     except UsageError as error:
         raise UsageError(f"in the fault {shown(fault)}: {error}") from None
     spec = fault.strip() if isinstance(fault, str) else Fault(kind, values, "").canonical()
     return Fault(kind, values, spec)
-
-
-def _require_keys_to_agree(kind: Kind, values: Mapping[str, object]) -> None:
-    if kind.name == "host_down" and "host" not in values:
-        raise UsageError("host is missing; add host=1 or host=0,2")
-    if kind.name == "device_error" and "for" in values and values.get("code") != "lost":
-        raise UsageError("for needs code=lost; any other device error ends with its process")
-    if values.get("in") == "gradient" and (
-        values.keys() & _COLLECTIVE_KEYS or values.get("phase", "backward") != "backward"
-    ):
-        raise UsageError(
-            "in=gradient acts in backward, not at a collective; leave out op, group, seq and "
-            "phase, or use in=input"
-        )
 
 
 def _split(spec: object) -> tuple[str, list[tuple[str, str]]]:

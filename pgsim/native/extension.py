@@ -1,4 +1,4 @@
-"""The types of what csrc/torch/bindings.h exports."""
+"""The types of what csrc/torch/python exports."""
 
 from collections.abc import Callable, Hashable, Sequence
 from datetime import timedelta

@@ -28,7 +28,7 @@ def follow_job() -> None:
 
 
 def _serve_stacks_once_a_rank(stacks: int) -> None:
-    """csrc/preload/stack_samples.cpp then logs them whenever the job stalls."""
+    """csrc/preload/process/stack_samples.cpp then logs them whenever the job stalls."""
     from torch.distributed import distributed_c10d
 
     log = bytes(own_run().events)

@@ -21,8 +21,8 @@ class Placement:
         self._extension = extension
         self._hosts = hosts
         self._counts_attempts = any(fault["attempt"] for fault in faults)
-        self._cuts_links = any(fault["kind"] == "link_down" for fault in faults)
-        self._brings_hosts_down = any(fault["kind"] == "host_down" for fault in faults)
+        self._cuts_links = any(fault["breaks"] == "link" for fault in faults)
+        self._brings_hosts_down = any(fault["breaks"] == "host" for fault in faults)
         self._placed_pid = 0
 
     def expect_rank(self, rank: int, world_size: int) -> None:

@@ -1,4 +1,4 @@
-"""A process's calls and steps. csrc/core/trace.h writes them."""
+"""A process's calls and steps. csrc/core/record/trace.h writes them."""
 
 import struct
 from collections.abc import Hashable, Iterator, Mapping
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
+
+from pgsim.record.file_header import CALLS, open_body
 
 _RECORD = struct.Struct("qHHhhIiQIIqqqqQIHH")
 _LAUNCHED, _FAILED, _REFUSED, _NON_FINITE, _HAS_FINGERPRINT, _IS_WEIGHTS, _ABORTED = (
@@ -186,6 +188,7 @@ def read_trace(
 
 
 def _records_in(path: Path) -> Iterator[tuple[int, ...]]:
-    data = path.read_bytes()
+    with open_body(path, CALLS) as file:
+        data = file.read()
     whole = data[: len(data) - len(data) % _RECORD.size]
     return (record for record in _RECORD.iter_unpack(whole) if record[0])

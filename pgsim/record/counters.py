@@ -7,6 +7,8 @@ import struct
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pgsim.record.file_header import COUNTERS, header, open_body
+
 _SLOT = struct.Struct("56sq")
 _SLOTS = 1 << 17
 
@@ -53,14 +55,19 @@ class Counters:
 
 def create_counters(path: Path) -> None:
     with path.open("wb") as file:
-        file.write(bytes(_SLOT.size))  # Each slot that is taken makes room for the next.
-        file.truncate(_SLOTS * _SLOT.size)
+        # Each slot that is taken makes room for the next.
+        file.write(header(COUNTERS) + bytes(_SLOT.size))
+        file.truncate(_size_with(_SLOTS))
+
+
+def _size_with(slots: int) -> int:
+    return len(header(COUNTERS)) + slots * _SLOT.size
 
 
 def read_counters(path: Path) -> Counters:
     """As many as there are, for the file may have been cut short."""
     by_name = {}
-    with contextlib.suppress(OSError), path.open("rb") as file:
+    with contextlib.suppress(OSError), open_body(path, COUNTERS) as file:
         while len(slot := file.read(_SLOT.size)) == _SLOT.size and slot[0]:
             name, value = _SLOT.unpack(slot)
             by_name[name.rstrip(b"\0").decode(errors="replace")] = value
@@ -70,4 +77,4 @@ def read_counters(path: Path) -> Counters:
 def trim_counters(path: Path) -> None:
     """Call once every process has ended. The rest is a hole, which a copy would fill."""
     with contextlib.suppress(OSError):
-        os.truncate(path, len(read_counters(path).by_name) * _SLOT.size)
+        os.truncate(path, _size_with(len(read_counters(path).by_name)))

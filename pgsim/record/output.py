@@ -1,4 +1,4 @@
-"""What one process printed, and when. csrc/preload/output_copy.cpp writes it."""
+"""What one process printed, and when. csrc/preload/files/output_copy.cpp writes it."""
 
 import contextlib
 import struct
@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-_HEADER = struct.Struct("qq")
+from pgsim.record.file_header import OUTPUT, header, open_body
+
+_PIECE = struct.Struct("qq")
 _IS_DIRECT = 1 << 32
 _GAP = b"\n[pgsim: the middle of this output is left out]\n"
 
@@ -27,9 +29,11 @@ def pieces_of(path: Path) -> Iterator[Piece]:
 
 
 def _pieces_in(path: Path) -> Iterator[Piece]:
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        while len(header := file.read(_HEADER.size)) == _HEADER.size:
-            time, length = _HEADER.unpack(header)
+    with contextlib.suppress(OSError), open_body(path, OUTPUT) as file:
+        while len(start := file.read(_PIECE.size)) == _PIECE.size:
+            if start == header(OUTPUT):
+                continue  # Two threads found the file empty at once.
+            time, length = _PIECE.unpack(start)
             if not 0 < length & ~_IS_DIRECT < 1 << 31:
                 return
             yield Piece(time, file.read(length & ~_IS_DIRECT), not length & _IS_DIRECT)

@@ -39,7 +39,7 @@ def _ranks_named(plan: Plan, index: int, state: JobState) -> list[int]:
     fault = plan.faults[index]
     world_size = max((event.world_size for event in state.all(events.Rank)), default=1)
     ranks = range(world_size) if isinstance(fault.ranks, str) else fault.ranks
-    if "host" not in fault.values or fault.kind.name == "host_down":
+    if "host" not in fault.values or fault.kind.breaks == "host":
         return list(ranks)
     placed = {(event.rank, event.host) for event in state.all(events.Placed)}
     return [rank for rank in ranks if any((rank, host) in placed for host in fault.values["host"])]
@@ -54,8 +54,8 @@ def explain_miss(plan: Plan, index: int, rank: int, state: JobState) -> str:
 
     wanted, counters = fault.values, state.counters
     if counters.get(Count.CHOSEN, index, rank):
-        if fault.kind.name == "dump_stall":
-            return f"it was in place on rank {rank}, which wrote no dump"
+        if fault.kind.awaits:
+            return f"it was in place on rank {rank}, which wrote no {fault.kind.awaits}"
         return (
             f"it matched on rank {rank}, but the call was refused or cut short before it could act"
         )
@@ -108,6 +108,6 @@ def _explain_at_collective(fault: Fault, rank: int, state: JobState) -> str:
         return f"rank {rank} never used the group {wanted['group']}; it used {used or 'none'}"
     if wanted.get("seq", 0) > counters.get(Count.SEQ, rank):
         return f"rank {rank} reached SeqNum {counters.get(Count.SEQ, rank)}"
-    data = " and had data to corrupt that way" if fault.kind.name == "corrupt" else ""
+    data = " and had data to corrupt that way" if fault.kind.changes_data else ""
     ran = counted(collectives, "collective")
     return f"rank {rank} ran {ran}, but none matched all the keys{data}"

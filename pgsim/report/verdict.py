@@ -132,7 +132,7 @@ def _errors_of_the_plan(
         ]
         if not result.fired:
             yield f"the fault '{fault.spec}' never fired: {closest}"
-        elif fault.kind.name == "store_down" and not state.counters.get(Count.STORE_SERVERS):
+        elif fault.kind.breaks == "store" and not state.counters.get(Count.STORE_SERVERS):
             yield f"the fault '{fault.spec}' found no TCPStore in the job to stop"
         elif not isinstance(fault.ranks, str) and max(fault.ranks) >= world_size:
             yield (

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from pgsim.base.errors import UsageError
 from pgsim.base.values import shown
+from pgsim.faults.keys import TRIGGER_KEYS
 from pgsim.faults.spec import parse_fault
 from pgsim.search.points import Point
 
@@ -27,22 +28,7 @@ FLEET = {
 }
 PRESETS = {"fleet": FLEET}
 
-_POINT_KEYS = {
-    "rank",
-    "host",
-    "op",
-    "group",
-    "seq",
-    "step",
-    "phase",
-    "call",
-    "nth",
-    "after",
-    "id",
-    "attempt",
-}
-# These break a device, so they need a moment at which the job is using one.
-_NEED_A_DEVICE = ("oom", "device_error", "uce", "watchdog_stall", "dump_stall")
+_POINT_KEYS = {key.name for key in TRIGGER_KEYS} - {"p", "times"}
 
 
 @dataclass(frozen=True, order=True)
@@ -92,8 +78,8 @@ def fits(kind: str, place: str) -> bool:
     if fault.trigger == "comm_init":
         return place == "phase=init"
     if fault.trigger == "collective":
-        return place.startswith("op=") and (fault.kind.name != "corrupt" or "reduce" in place)
-    if fault.kind.name in _NEED_A_DEVICE:
+        return place.startswith("op=") and (not fault.kind.changes_data or "reduce" in place)
+    if fault.kind.needs_device_in_use:
         return not place.startswith("call=") and place not in ("phase=init", "phase=destroy")
     return True
 

@@ -6,7 +6,8 @@ from typer.testing import CliRunner
 
 import pgsim
 from pgsim.cli.commands import app
-from pgsim.faults.catalogue import KINDS, TRIGGER_KEYS
+from pgsim.faults.catalogue import KINDS
+from pgsim.faults.keys import TRIGGER_KEYS
 
 STARTS = ["--", "touch", "started"]
 

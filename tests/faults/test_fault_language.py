@@ -1,5 +1,6 @@
 import contextlib
 import json
+import re
 import shlex
 
 import pytest
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 from pgsim import UsageError
 from pgsim.base import values
 from pgsim.base.words import named
-from pgsim.faults.catalogue import KINDS, OPS, SIGNALS
+from pgsim.faults.catalogue import KINDS, SIGNALS
+from pgsim.faults.keys import OPS
 from pgsim.faults.plan import make_plan
 from pgsim.faults.reference import as_markdown, tables
 from pgsim.faults.spec import parse_fault
@@ -263,3 +265,9 @@ def test_the_reference_page_follows_the_catalogue():
     for table in tables():
         assert as_markdown(table) in page
     assert [op for op in OPS if f"`{op}`" not in page] == []
+
+
+def test_only_the_catalogue_and_the_effects_know_a_kind_by_name():
+    sources = [*ROOT.glob("pgsim/**/*.py"), *ROOT.glob("csrc/**/*.cpp"), *ROOT.glob("csrc/**/*.h")]
+    asks_for_a_name = re.compile(r"""(kind\.name|\["kind"\]) *(==|!=|in) *[("_]""")
+    assert [source.name for source in sources if asks_for_a_name.search(source.read_text())] == []

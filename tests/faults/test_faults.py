@@ -7,7 +7,7 @@ import sys
 import pytest
 from conftest import FRESH_STORE, JOBS, ROOT, TORCHRUN, signals, weights
 
-from pgsim.faults.catalogue import OPS
+from pgsim.faults.keys import OPS
 
 TRAIN = ROOT / "examples" / "train.py"
 TIMEOUT = r"Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=(\d+), OpType=ALLREDUCE"

@@ -166,7 +166,7 @@ def test_a_long_job_has_a_bounded_record_and_its_dumps_open_in_torchs_analyser(r
     slow_dumps = {"TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "15000", "TORCH_FR_BUFFER_SIZE": "20"}
     run = run_job(job, world_size=2, env=slow_dumps)
     assert run.diagnosis.culprits == [1] and "SeqNum=33001" in run.diagnosis.summary
-    assert [file.stat().st_size for file in run.folder.glob("job/calls-*")] == [32768 * 88] * 2
+    assert [file.stat().st_size for file in run.folder.glob("job/calls-*")] == [16 + 32768 * 88] * 2
     assert (run.folder / "job" / "events.jsonl").stat().st_size < 20_000
 
     analyser = [sys.executable, "-m", "torch.distributed.flight_recorder.fr_trace"]

@@ -15,6 +15,7 @@ class FaultsTest : public testing::Test {
  protected:
   static Fault hangOn(std::vector<int> ranks) {
     Fault fault;
+    fault.kind.acts = FaultKind::Acts::InCall;
     fault.planIndex = 0;
     fault.ranks = std::move(ranks);
     fault.trigger = Trigger::Collective;
@@ -121,7 +122,7 @@ TEST_F(FaultsTest, TimesCountsPerRankAcrossProcesses) {
 
 TEST_F(FaultsTest, AJobWideFaultFiresForWhicheverRankIsFirst) {
   Fault fault = hangOn({});
-  fault.jobWide = true;
+  fault.kind.breaks = FaultKind::Breaks::Store;
   fault.times = 2;
   EXPECT_EQ(firings(fault, 2, 1), "1");
   EXPECT_EQ(firings(fault, 0, 3), "010");
@@ -164,7 +165,7 @@ TEST_F(FaultsTest, CorruptionWaitsForDataThatItCanChange) {
   Job job;
   Matcher matcher(job);
   Fault fault = hangOn({});
-  fault.kind = FaultKind::Corrupt;
+  fault.corruption.emplace();
   matcher.arm(fault);
   Moment moment = allReduceMoment();
   for (const Contents input : {Contents::Nothing, Contents::Integers, Contents::Floats}) {
@@ -198,9 +199,9 @@ TEST_F(FaultsTest, AStallFiresAtTheStartOfItsStep) {
   Job job;
   Injector injector(job);
   int stalls = 0;
-  injector.setEffect(FaultKind::DumpStall, [&](const Fault&, const void*) { ++stalls; });
+  injector.setEffect("stall", [&](const Fault&, const void*) { ++stalls; });
   Fault fault;
-  fault.kind = FaultKind::DumpStall;
+  fault.kind.name = "stall";
   fault.planIndex = 0;
   fault.step = 2;
   injector.arm(fault);
@@ -215,9 +216,9 @@ TEST_F(FaultsTest, ATimedFaultFiresOnceWhileTheRankDoesNothing) {
   Job job;
   std::atomic<int> kills{0};
   Injector injector(job);
-  injector.setEffect(FaultKind::Kill, [&](const Fault&, const void*) { ++kills; });
+  injector.setEffect("kill", [&](const Fault&, const void*) { ++kills; });
   Fault fault;
-  fault.kind = FaultKind::Kill;
+  fault.kind.name = "kill";
   fault.trigger = Trigger::Timer;
   fault.times = 5;
   fault.notBefore = Clock::now() + kSettle;

@@ -8,6 +8,7 @@
 #include "core/comm/world.h"
 #include "core/numerics/corruption.h"
 #include "core/numerics/inspect.h"
+#include "core/record/file_header.h"
 #include "temporary_folder.h"
 #include "waiting.h"
 
@@ -21,7 +22,7 @@ class TraceFile : public testing::Test {
   // A copy, as a reader of the file sees it.
   const CallRecord& record(size_t index) {
     bytes_ = folder_.read("calls");
-    return reinterpret_cast<const CallRecord*>(bytes_.data())[index];
+    return reinterpret_cast<const CallRecord*>(bytes_.data() + sizeof(FileHeader))[index];
   }
 
   Batch traced(Batch batch) {
@@ -44,7 +45,7 @@ TEST_F(TraceFile, KeepsTheFirstAndTheLatestCalls) {
   EXPECT_EQ(record(Trace::kKeptFirst - 1).serial, Trace::kKeptFirst);
   EXPECT_EQ(record(Trace::kKeptFirst).serial, Trace::kCapacity + 1);
   EXPECT_EQ(record(Trace::kKeptFirst).flags, 0);
-  EXPECT_EQ(bytes_.size(), Trace::kCapacity * sizeof(CallRecord));
+  EXPECT_EQ(bytes_.size(), sizeof(FileHeader) + Trace::kCapacity * sizeof(CallRecord));
 }
 
 TEST_F(TraceFile, ARefusedCallGivesUpItsPosition) {

@@ -49,6 +49,8 @@ TEST(RuntimeTest, AnEventOrdersAndTimesStreams) {
   float milliseconds = 0;
   EXPECT_EQ(cudaEventElapsedTime(&milliseconds, start, end), cudaSuccess);
   EXPECT_GE(milliseconds, kSettle.count());
+  EXPECT_EQ(cudaEventDestroy(start), cudaSuccess);
+  EXPECT_EQ(cudaEventDestroy(end), cudaSuccess);
 }
 
 TEST(RuntimeTest, ACallThatIsNotSimulatedFailsByName) {

@@ -11,23 +11,23 @@ namespace pgsim {
 void stall(const Fault& fault) { Latch().wait(fault.duration); }
 
 void installCoreEffects(Injector& injector) {
-  const auto set = [&](FaultKind kind, void (*effect)(const Fault&)) {
+  const auto set = [&](const char* kind, void (*effect)(const Fault&)) {
     injector.setEffect(kind, [effect](const Fault& fault, const void*) { effect(fault); });
   };
-  set(FaultKind::Stall, stall);
-  set(FaultKind::Exit, [](const Fault& fault) { _exit(fault.exitCode); });
-  set(FaultKind::Raise, [](const Fault& fault) { throw std::runtime_error(fault.message); });
-  set(FaultKind::Kill, [](const Fault& fault) {
+  set("stall", stall);
+  set("exit", [](const Fault& fault) { _exit(fault.exitCode); });
+  set("raise", [](const Fault& fault) { throw std::runtime_error(fault.message); });
+  set("kill", [](const Fault& fault) {
     if (fault.duration) {
       Host::instance().keepDevicesInUseBusy(*fault.duration);
     }
     kill(getpid(), fault.signal);
   });
-  set(FaultKind::LinkDown, [](const Fault& fault) {
+  set("link_down", [](const Fault& fault) {
     Link(Job::instance(), fault.between.at(0), fault.between.at(1))
         .cut(fault.duration, fault.detect);
   });
-  set(FaultKind::StoreDown, [](const Fault& fault) { takeStoreDown(fault.duration); });
+  set("store_down", [](const Fault& fault) { takeStoreDown(fault.duration); });
 }
 
 }  // namespace pgsim

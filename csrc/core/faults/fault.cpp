@@ -19,20 +19,15 @@ std::string describeCommError(const Fault& fault) {
 std::vector<CollectiveEffect> effectsOnDevice(const std::vector<Fault>& faults) {
   std::vector<CollectiveEffect> effects;
   for (const Fault& fault : faults) {
-    switch (fault.kind) {
-      case FaultKind::Hang:
-      case FaultKind::Slow:
-        effects.push_back({.holdFor = fault.duration, .receipt = fault.receipt});
-        break;
-      case FaultKind::CommError:
-        effects.push_back({std::nullopt, fault.error, describeCommError(fault), {}, fault.receipt});
-        break;
-      case FaultKind::Corrupt:
-        effects.push_back({.corruption = fault.corruption, .receipt = fault.receipt});
-        break;
-      default:
-        break;
+    if (fault.kind.acts != FaultKind::Acts::InCall) {
+      continue;
     }
+    // With no duration the call is held for ever, as one that has failed is.
+    effects.push_back({.holdFor = fault.corruption ? Duration::zero() : fault.duration,
+                       .error = fault.error,
+                       .message = fault.error == CommError::None ? "" : describeCommError(fault),
+                       .corruption = fault.corruption,
+                       .receipt = fault.receipt});
   }
   return effects;
 }

@@ -12,26 +12,21 @@
 
 namespace pgsim {
 
-// In the order in which faults that fire together act: those that leave the call come last.
-enum class FaultKind {
-  Hang,
-  CommError,
-  InitError,
-  Skip,
-  Corrupt,
-  Slow,
-  DeviceError,
-  Uce,
-  WatchdogStall,
-  DumpStall,
-  LinkDown,
-  StoreDown,
-  Stall,
-  HostDown,
-  Kill,
-  Exit,
-  Oom,
-  Raise,
+// pgsim/faults/kind.py explains the traits, and catalogue.py gives each kind its own.
+struct FaultKind {
+  enum class Acts { ByEffect, UnderCall, InCall, InsteadOfCall };
+  enum class Breaks { Rank, Link, Host, Store };
+
+  std::string name;
+  Acts acts = Acts::ByEffect;
+  Breaks breaks = Breaks::Rank;
+  int order = 0;  // Among faults that fire together, the lowest acts first.
+  bool kills = false;
+  bool needsTorch = false;
+  bool confirmsItself = false;
+
+  // Whether it fires for all ranks at once.
+  bool isJobWide() const { return breaks != Breaks::Rank; }
 };
 
 // The kind of moment at which a fault fires.
@@ -51,7 +46,7 @@ struct Identity {
 };
 
 struct Fault {
-  FaultKind kind = FaultKind::Hang;
+  FaultKind kind;
 
   // Its place in the job's plan, which makes its firings count across processes. A fault with none
   // is local to this process.
@@ -63,8 +58,6 @@ struct Fault {
   std::vector<int> ranks;
   bool randomRank = false;
   std::vector<int> hosts;
-  // Whether it acts on a link, a host or the store, and so fires for all ranks at once.
-  bool jobWide = false;
   // If set, the fault concerns this backend alone.
   const void* backend = nullptr;
 
@@ -82,9 +75,10 @@ struct Fault {
   std::optional<uint64_t> nth;
   int64_t times = 1;
 
+  // What it does. Each comes from a key, and a kind without that key leaves it as it is.
   Timeout duration;
-  CommError error = CommError::Remote;
-  Corruption corruption;
+  CommError error = CommError::None;
+  std::optional<Corruption> corruption;
   std::string message;
   int signal = SIGKILL;
   int exitCode = 1;

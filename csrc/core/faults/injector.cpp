@@ -19,20 +19,9 @@ constexpr int64_t kMomentsLoggedByAllRanks = 40000;
 constexpr int64_t kLeastMomentsLoggedByARank = 2000;
 
 bool isLeftToCaller(const Fault& fault) {
-  switch (fault.kind) {
-    case FaultKind::Hang:
-    case FaultKind::CommError:
-    case FaultKind::InitError:
-    case FaultKind::Skip:
-    case FaultKind::Corrupt:
-    case FaultKind::Slow:
-      return true;
-    case FaultKind::DeviceError:
-    case FaultKind::Uce:
-      return fault.trigger == Trigger::Collective;
-    default:
-      return false;
-  }
+  return fault.kind.acts == FaultKind::Acts::UnderCall
+             ? fault.trigger == Trigger::Collective
+             : fault.kind.acts != FaultKind::Acts::ByEffect;
 }
 
 }  // namespace
@@ -72,14 +61,16 @@ void Injector::forgetProcess() {
   matcher_.forgetMatches();
 }
 
-void Injector::setEffect(FaultKind kind, Effect effect) { effects_[kind] = std::move(effect); }
+void Injector::setEffect(const std::string& kind, Effect effect) {
+  effects_[kind] = std::move(effect);
+}
 
 void Injector::apply(const Fault& fault, const void* backend) {
-  // Beforehand, as some effects never return. A dump_stall acts only if a dump comes.
-  if (fault.kind != FaultKind::DumpStall) {
+  // Beforehand, as some effects never return.
+  if (!fault.kind.confirmsItself) {
     fault.receipt.confirm();
   }
-  effects_.at(fault.kind)(fault, backend);
+  effects_.at(fault.kind.name)(fault, backend);
 }
 
 uint64_t Injector::arm(Fault fault) {
@@ -243,7 +234,7 @@ std::vector<Fault> Injector::reach(std::unique_lock<std::mutex>& lock, const Mom
   const void* backendInUse = moment.group == nullptr ? nullptr : moment.group->backend;
   lock.unlock();
 
-  std::ranges::stable_sort(firing, {}, &Fault::kind);
+  std::ranges::stable_sort(firing, {}, [](const Fault& fault) { return fault.kind.order; });
   for (const Fault& fault : firing) {
     if (!isLeftToCaller(fault)) {
       apply(fault, backendInUse ? backendInUse : fault.backend);
@@ -263,8 +254,8 @@ Receipt Injector::receiptFor(const Fault& fault, const Moment& moment) {
                         function = fault.call ? position_.functions[*fault.call] : ""] {
     ++job.counter(counters::kFired, index);
     if (++job.counter(counters::kLogged, index, rank) <= kMaxFiringsLogged) {
-      job.log(events::kFired, index, kind == FaultKind::Kill || kind == FaultKind::HostDown,
-              kind == FaultKind::HostDown, rank, step, op, seq, function);
+      job.log(events::kFired, index, kind.kills, kind.breaks == FaultKind::Breaks::Host, rank, step,
+              op, seq, function);
     }
   };
   job_.counter(counters::kChosen, index, rank) = 1;

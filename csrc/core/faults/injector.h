@@ -21,7 +21,7 @@ class Injector {
   ~Injector();
 
   // Call before any fault of that kind is armed.
-  void setEffect(FaultKind kind, Effect effect);
+  void setEffect(const std::string& kind, Effect effect);
   void apply(const Fault& fault, const void* backend);
 
   // A local fault that waits for no particular moment fires at once.
@@ -73,7 +73,7 @@ class Injector {
   void forgetProcess();
 
   Job& job_;
-  std::map<FaultKind, Effect> effects_;
+  std::map<std::string, Effect> effects_;
   std::atomic<bool> hasFaults_{false};
   std::atomic<bool> surveys_{false};
   std::atomic<bool> isOnHardware_{false};

@@ -43,13 +43,11 @@ bool namesPlace(const Fault& fault, const Position& position, const Moment& mome
 
 // A fault must not count as fired where it would have no effect.
 bool canActAt(const Fault& fault, const Moment& moment) {
-  if (fault.kind == FaultKind::Corrupt && moment.trigger == Trigger::Collective) {
-    const bool onInput = fault.corruption.in == Corruption::In::Input;
-    return canCorrupt(fault.corruption, onInput ? moment.input : moment.output);
+  if (fault.corruption && moment.trigger == Trigger::Collective) {
+    const bool onInput = fault.corruption->in == Corruption::In::Input;
+    return canCorrupt(*fault.corruption, onInput ? moment.input : moment.output);
   }
-  const auto needFramework = {FaultKind::Skip, FaultKind::Oom, FaultKind::Raise,
-                              FaultKind::DeviceError, FaultKind::Uce};
-  return !moment.inLibrary || std::ranges::count(needFramework, fault.kind) == 0;
+  return !(moment.inLibrary && fault.kind.needsTorch);
 }
 
 // In [0, 1), and the same for the same arguments.
@@ -124,7 +122,7 @@ bool Matcher::claimFiring(const Fault& fault, int rank) {
     return false;
   }
   Counter& total = job_.counter(counters::kClaimed, *fault.planIndex);
-  if (!fault.jobWide) {
+  if (!fault.kind.isJobWide()) {
     ++total;
     return true;
   }

@@ -29,7 +29,7 @@ struct Family {
   const char* name;
 };
 
-// It is a macro so that layout.cpp lists exactly the counters that are declared.
+// It is a macro so that the test against Python sees exactly the counters that are declared.
 #define PGSIM_COUNTERS(COUNTER)                   \
   COUNTER(kProgress, "progress", 0)               \
   COUNTER(kActivity, "activity", 0)               \

@@ -28,7 +28,7 @@ struct Kind {
   std::array<const char*, sizeof...(Fields)> fieldNames;
 };
 
-// It is a macro so that layout.cpp lists exactly the events that are declared.
+// It is a macro so that the test against Python sees exactly the events that are declared.
 #define PGSIM_EVENTS(EVENT)                                                                      \
   EVENT(kRank, "rank", Number{"rank"}, Number{"world_size"}, Text{"launched"})                   \
   EVENT(kSignal, "signal", Number{"target"}, Number{"signal"})                                   \

@@ -6,8 +6,10 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <cstring>
 
 #include "core/base/descriptor.h"
+#include "core/record/file_header.h"
 
 namespace pgsim {
 
@@ -47,11 +49,12 @@ void Job::mapCounters() {
   if (file.valid() && fstat(file.get(), &status) == 0) {
     base = mmap(nullptr, status.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
   }
-  if (base == MAP_FAILED) {
+  if (base == MAP_FAILED || std::memcmp(base, &kCountersHeader, sizeof kCountersHeader) != 0) {
     return markIncomplete();  // The job may have removed its folder. The supervisor will say so.
   }
   mapped_ = {static_cast<std::byte*>(base), static_cast<size_t>(status.st_size)};
-  slots_ = {static_cast<CounterSlot*>(base), mapped_.size() / sizeof(CounterSlot)};
+  const std::span body = mapped_.subspan(sizeof(FileHeader));
+  slots_ = {reinterpret_cast<CounterSlot*>(body.data()), body.size() / sizeof(CounterSlot)};
 }
 
 Counter& Job::counterNamed(const std::string& name) {

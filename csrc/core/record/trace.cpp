@@ -8,12 +8,13 @@
 #include <new>
 
 #include "core/numerics/inspect.h"
+#include "core/record/file_header.h"
 #include "core/record/job.h"
 
 namespace pgsim {
 namespace {
 
-constexpr size_t kTraceBytes = Trace::kCapacity * sizeof(CallRecord);
+constexpr size_t kTraceBytes = sizeof(FileHeader) + Trace::kCapacity * sizeof(CallRecord);
 constexpr int64_t kRecordsPerGrowth = 256;
 
 std::atomic<bool> anyCallFailed{false};
@@ -91,7 +92,7 @@ bool Trace::hasAnyCallFailed() { return anyCallFailed; }
 
 Trace::~Trace() {
   if (isOpen()) {
-    munmap(records_, kTraceBytes);
+    munmap(reinterpret_cast<FileHeader*>(records_.load()) - 1, kTraceBytes);
   }
 }
 
@@ -100,10 +101,11 @@ void Trace::open(const std::string& path) {
   unlink(path.c_str());  // A process that still writes to it keeps its own copy.
   file_.emplace(::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   void* base = mmap(nullptr, kTraceBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_->get(), 0);
-  if (base == MAP_FAILED) {
+  if (base == MAP_FAILED ||
+      write(file_->get(), &kCallsHeader, sizeof kCallsHeader) != sizeof kCallsHeader) {
     return Job::instance().markIncomplete();
   }
-  records_ = static_cast<CallRecord*>(base);
+  records_ = reinterpret_cast<CallRecord*>(static_cast<FileHeader*>(base) + 1);
 }
 
 TracedCall Trace::begin(const CallFacts& facts) {
@@ -157,7 +159,7 @@ TracedCall Trace::add(const CallFacts& facts, uint32_t position, uint16_t flags)
 // A write to a hole on a full disk would kill the process.
 bool Trace::makeRoomFor(int64_t index) {
   if (written_ >= kCapacity || index % kRecordsPerGrowth != 0 ||
-      posix_fallocate(file_->get(), index * sizeof(CallRecord),
+      posix_fallocate(file_->get(), sizeof(FileHeader) + index * sizeof(CallRecord),
                       kRecordsPerGrowth * sizeof(CallRecord)) == 0) {
     return true;
   }

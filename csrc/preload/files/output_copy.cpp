@@ -12,6 +12,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/record/file_header.h"
 #include "core/record/output_piece.h"
 #include "preload/time/timed_wait.h"
 
@@ -50,8 +51,12 @@ void appendPiece(const void* data, int64_t length, int64_t flags) {
   if (const int file = open(name.path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
       file >= 0) {
     OutputPiece piece{pgsim::preload::simulatedNow(), length | flags};
-    const iovec parts[] = {{&piece, sizeof piece}, {const_cast<void*>(data), size_t(length)}};
-    syscall(SYS_writev, file, parts, 2);
+    pgsim::FileHeader header = pgsim::kOutputHeader;
+    const bool isEmpty = lseek(file, 0, SEEK_END) == 0;
+    const iovec parts[] = {{&header, isEmpty ? sizeof header : 0},
+                           {&piece, sizeof piece},
+                           {const_cast<void*>(data), size_t(length)}};
+    syscall(SYS_writev, file, parts, 3);
     if (lseek(file, 0, SEEK_CUR) >= kFileBytes) {
       isStart ? void(startIsFull = true) : rotate(name.path);
     }

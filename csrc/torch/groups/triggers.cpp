@@ -86,9 +86,9 @@ void runTraced(const TracedCall& traced, Run run) {
   }
 }
 
-bool breaksDevice(const Fault& fault) {
-  return fault.kind == FaultKind::DeviceError || fault.kind == FaultKind::Uce;
-}
+bool breaksDevice(const Fault& fault) { return fault.kind.acts == FaultKind::Acts::UnderCall; }
+
+bool replacesCall(const Fault& fault) { return fault.kind.acts == FaultKind::Acts::InsteadOfCall; }
 
 void breakDeviceIfPlanned(const std::vector<Fault>& faults, c10d::Backend& backend) {
   for (const Fault& fault : faults) {
@@ -148,8 +148,7 @@ void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
     }
   });
 
-  if (const auto skip = std::ranges::find(faults, FaultKind::Skip, &Fault::kind);
-      skip != faults.end()) {
+  if (const auto skip = std::ranges::find_if(faults, replacesCall); skip != faults.end()) {
     skip->receipt.confirm();
     const auto nothing = c10::make_intrusive<DeferredWork>(call.results());
     nothing->follow({});
@@ -245,11 +244,11 @@ void installTriggers(LiveBackends liveBackends, bool onHardware) {
     }
   }
 
-  Injector::instance().setEffect(FaultKind::WatchdogStall,
+  Injector::instance().setEffect("watchdog_stall",
                                  [liveBackends](const Fault& fault, const void* backend) {
                                    stallWatchdogs(fault, backend, liveBackends);
                                  });
-  Injector::instance().setEffect(FaultKind::DumpStall, [](const Fault& fault, const void*) {
+  Injector::instance().setEffect("dump_stall", [](const Fault& fault, const void*) {
     accelerator::installDumpWriter(Injector::instance().rank().value_or(0));
     stallDumps(fault.backend, fault.duration, fault.receipt);
   });

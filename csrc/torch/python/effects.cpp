@@ -28,7 +28,7 @@ void breakDevice(const std::string& code, Timeout lostFor, std::optional<Victim>
 }
 
 void bindEffects(py::module_& module) {
-  Injector::instance().setEffect(FaultKind::Stall, [](const Fault& fault, const void*) {
+  Injector::instance().setEffect("stall", [](const Fault& fault, const void*) {
     std::optional<py::gil_scoped_acquire> gil;
     if (fault.holdsGil) {
       gil.emplace();
@@ -37,11 +37,11 @@ void bindEffects(py::module_& module) {
   });
   module.def("set_effect", [](const std::string& kind, std::function<void(std::string)> effect) {
     Injector::instance().setEffect(
-        kindNamed(kind), [effect](const Fault& fault, const void*) { effect(fault.json); });
+        kind, [effect](const Fault& fault, const void*) { effect(fault.json); });
   });
   module.def("break_device", &breakDevice, WithoutGil());
   module.def("corrupt", [](const at::Tensor& tensor, const py::dict& fields) {
-    const Corruption corruption = faultFrom(fields).corruption;
+    const Corruption corruption = faultFrom(fields).corruption.value();
     const py::gil_scoped_release withoutGil;
     corruptTensor(tensor, corruption);
   });

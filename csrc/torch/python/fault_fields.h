@@ -9,31 +9,56 @@
 
 namespace pgsim {
 
-// `names` lists the enumerators in order.
 template <class Enum>
-Enum enumNamed(const std::string& name, std::initializer_list<std::string_view> names) {
-  const auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end()) {
-    throw std::invalid_argument("the extension does not know " + name);
+Enum named(const std::string& name, std::initializer_list<std::pair<std::string_view, Enum>> all) {
+  for (const auto& [candidate, value] : all) {
+    if (candidate == name) {
+      return value;
+    }
   }
-  return static_cast<Enum>(found - names.begin());
-}
-
-inline FaultKind kindNamed(const std::string& name) {
-  return enumNamed<FaultKind>(
-      name, {"hang", "comm_error", "init_error", "skip", "corrupt", "slow", "device_error", "uce",
-             "watchdog_stall", "dump_stall", "link_down", "store_down", "stall", "host_down",
-             "kill", "exit", "oom", "raise"});
+  throw std::invalid_argument("the extension does not know " + name);
 }
 
 inline Trigger triggerNamed(const std::string& name) {
-  return enumNamed<Trigger>(
-      name, {"boundary", "phase", "call", "gradient", "collective", "comm_init", "timer"});
+  using enum Trigger;
+  return named<Trigger>(name, {{"boundary", Boundary},
+                               {"phase", Phase},
+                               {"call", Call},
+                               {"gradient", Gradient},
+                               {"collective", Collective},
+                               {"comm_init", CommInit},
+                               {"timer", Timer}});
 }
 
 inline DeviceError deviceErrorNamed(const std::string& name) {
-  return enumNamed<DeviceError>(
-      name, {"", "assert", "illegal_address", "uce", "ecc", "link", "lost", "retry_failed"});
+  return named<DeviceError>(name, {{"assert", DeviceError::Assert},
+                                   {"illegal_address", DeviceError::IllegalAddress},
+                                   {"uce", DeviceError::Uce},
+                                   {"ecc", DeviceError::Ecc},
+                                   {"link", DeviceError::Link},
+                                   {"lost", DeviceError::Lost},
+                                   {"retry_failed", DeviceError::RetryFailed}});
+}
+
+inline FaultKind kindFrom(const pybind11::dict& fields) {
+  using Acts = FaultKind::Acts;
+  using Breaks = FaultKind::Breaks;
+  return {
+      .name = fields["kind"].cast<std::string>(),
+      .acts = named<Acts>(fields["acts"].cast<std::string>(),
+                          {{"by_effect", Acts::ByEffect},
+                           {"under_call", Acts::UnderCall},
+                           {"in_call", Acts::InCall},
+                           {"instead_of_call", Acts::InsteadOfCall}}),
+      .breaks = named<Breaks>(fields["breaks"].cast<std::string>(), {{"rank", Breaks::Rank},
+                                                                     {"link", Breaks::Link},
+                                                                     {"host", Breaks::Host},
+                                                                     {"store", Breaks::Store}}),
+      .order = fields["order"].cast<int>(),
+      .kills = fields["kills"].cast<bool>(),
+      .needsTorch = fields["needs_torch"].cast<bool>(),
+      .confirmsItself = fields["confirms_itself"].cast<bool>(),
+  };
 }
 
 inline Fault faultFrom(const pybind11::dict& fields) {
@@ -48,14 +73,13 @@ inline Fault faultFrom(const pybind11::dict& fields) {
 
   Fault fault;
   fault.json = pybind11::module_::import("json").attr("dumps")(fields).cast<std::string>();
-  fault.kind = kindNamed(text("kind"));
+  fault.kind = kindFrom(fields);
   fault.trigger = triggerNamed(text("trigger"));
   read("plan_index", fault.planIndex);
   read("salt", fault.salt);
   read("ranks", fault.ranks);
   read("random_rank", fault.randomRank);
   read("hosts", fault.hosts);
-  read("job_wide", fault.jobWide);
   read("op", fault.op);
   read("group", fault.group);
   read("seq", fault.seq);
@@ -67,7 +91,8 @@ inline Fault faultFrom(const pybind11::dict& fields) {
   read("p", fault.chance);
   read("nth", fault.nth);
   read("times", fault.times);
-  read(fault.kind == FaultKind::Slow ? "by" : "for", fault.duration);
+  read("for", fault.duration);
+  read("exit_code", fault.exitCode);
   read("message", fault.message);
   read("signal", fault.signal);
   read("gil", fault.holdsGil);
@@ -76,17 +101,20 @@ inline Fault faultFrom(const pybind11::dict& fields) {
   if (has("not_before_ns")) {
     fault.notBefore = TimePoint(Duration(fields["not_before_ns"].cast<int64_t>()));
   }
-
-  if (fault.kind == FaultKind::CommError || fault.kind == FaultKind::InitError) {
-    fault.error = text("code") == "remote"   ? CommError::Remote
-                  : text("code") == "system" ? CommError::System
-                                             : CommError::Internal;
-  } else if (fault.kind == FaultKind::Exit) {
-    read("code", fault.exitCode);
-  } else if (fault.kind == FaultKind::Corrupt) {
-    fault.corruption = {enumNamed<Corruption::With>(text("with"), {"nan", "inf", "bitflip"}),
-                        enumNamed<Corruption::In>(text("in"), {"input", "output", "gradient"}),
-                        fault.salt};
+  if (has("error")) {
+    fault.error = named<CommError>(text("error"), {{"remote", CommError::Remote},
+                                                   {"system", CommError::System},
+                                                   {"internal", CommError::Internal}});
+  }
+  if (has("with")) {
+    using With = Corruption::With;
+    using In = Corruption::In;
+    fault.corruption = {
+        named<With>(text("with"),
+                    {{"nan", With::Nan}, {"inf", With::Inf}, {"bitflip", With::Bitflip}}),
+        named<In>(text("in"),
+                  {{"input", In::Input}, {"output", In::Output}, {"gradient", In::Gradient}}),
+        fault.salt};
   }
   return fault;
 }

@@ -1,6 +1,6 @@
 """Installs the hooks that a fault needs, and no others."""
 
-from pgsim.faults.catalogue import PHASES
+from pgsim.faults.keys import PHASES
 from pgsim.native.extension import Extension, Fields
 from pgsim.rank.moments import calls, phases, steps
 
@@ -15,7 +15,7 @@ def follow(extension: Extension, fault: Fields, *, in_plan: bool = False) -> Non
         phases.follow_backward(extension).reaches_gradients = True
     if fault["call"]:
         calls.watcher(extension).watch(fault["call"])
-    if fault["kind"] == "store_down":
+    if fault["breaks"] == "store":
         extension.prepare_store_outage()
 
 

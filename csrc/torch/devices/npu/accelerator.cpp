@@ -76,7 +76,8 @@ void launchHostFunction(c10::Device device, void (*function)(void*), void* argum
   TORCH_CHECK(error == ACL_SUCCESS, "aclrtLaunchHostFunc failed with ", error);
 }
 
-// torch_npu looks HCCL's functions up by itself, so pgsim/rank/hardware.py watches its callers.
+// torch_npu looks HCCL's functions up by itself, so pgsim/rank/devices/hardware.py watches its
+// callers.
 void beforeLibraryAbort(void (*)()) {}
 
 void installDumpWriter(int rank) {
