@@ -116,7 +116,7 @@ class JobOptions:
         "--devices",
         "N",
         "Per host. Default: 8, or its ranks if more.",
-        values.whole_number(1),
+        values.whole_number(1, max(vendor.max_devices for vendor in VENDORS if vendor.has_device)),
         variable=DEVICE_COUNT,
     )
     device_memory: int | None = _option(

@@ -41,7 +41,9 @@ def test_each_event_has_the_same_fields_and_types(sample):
     for line in lines:
         kind = events.KINDS[line.pop("event")]
         hints = typing.get_type_hints(kind)
-        declared = {f.name: str if hints[f.name] is str else int for f in dataclasses.fields(kind)}
+        declared = {
+            f.name: int if hints[f.name] in (int, bool) else str for f in dataclasses.fields(kind)
+        }
         assert {name: type(value) for name, value in line.items()} == declared, kind
 
 

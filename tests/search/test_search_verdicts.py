@@ -40,8 +40,11 @@ def search(passed, monkeypatch, tmp_path):
             changes = dict(changes_at.get(int(job["faults"][0][-1]), {})) if job["faults"] else {}
             cut, fired = changes.pop("cut", None), changes.pop("fired", 1)
             faults = [FaultResult(spec, fired, [], []) for spec in job["faults"]]
-            moments = [{"event": "moment", "key": "step", "step": step} for step in range(1, 5)]
-            log = [{"event": "launched"}, *moments, *events]
+            moments = [
+                {"event": "moment", "key": "step", "step": step, "phase": "", "call": "", "op": ""}
+                for step in range(1, 5)
+            ]
+            log = [{"event": "launched", "store": ""}, *moments, *events]
             (folder / "job").mkdir(parents=True)
             (folder / "job" / "events.jsonl").write_text(
                 "".join(json.dumps({"pid": 1, "rank": 0, **event}) + "\n" for event in log)
@@ -117,7 +120,16 @@ def test_a_search_that_finished_no_trial_is_an_error(search):
     [
         ([], False, 0, True),
         ([dataclasses.replace(WRONG, summary=WRONG.summary.replace("1", "2"))], False, 0, False),
-        ([dataclasses.replace(WRONG, summary=WRONG.summary.replace("9", "7"))], False, 0, True),
+        (
+            [
+                dataclasses.replace(
+                    WRONG, calls=[SimpleNamespace(op="all_reduce", source="train.py:7")]
+                )
+            ],
+            False,
+            0,
+            True,
+        ),
         ([], True, 0, False),
         ([], True, 7, True),
         ([], True, None, True),

@@ -51,6 +51,8 @@ TEST(RuntimeTest, AnEventOrdersAndTimesStreams) {
   EXPECT_GE(milliseconds, kSettle.count());
   EXPECT_EQ(cudaEventDestroy(start), cudaSuccess);
   EXPECT_EQ(cudaEventDestroy(end), cudaSuccess);
+  EXPECT_EQ(cudaStreamDestroy(first), cudaSuccess);
+  EXPECT_EQ(cudaStreamDestroy(second), cudaSuccess);
 }
 
 TEST(RuntimeTest, ACallThatIsNotSimulatedFailsByName) {
