@@ -8,8 +8,11 @@ CXX_FILES = $(shell find csrc cpp_tests -name '*.cpp' -o -name '*.h')
 PIP_FLAGS ?=
 CPU_WHEELS := https://download.pytorch.org/whl/cpu
 
-.PHONY: demo demo-npu test test-slow test-newest test-legacy stacks cpp-test python-test lint format
-.NOTPARALLEL:
+.PHONY: demo demo-npu test test-slow test-newest test-legacy stacks cpp-test python-test build-cpu lint format
+
+# Makes some targets, and says how long they took.
+STAGE = @began=$$(date +%s); $(MAKE) --no-print-directory $(1) && \
+	echo "stage: $$(($$(date +%s) - began)) s for $(1)"
 
 demo: $(READY)
 	$(VENV)/bin/pgsim demo
@@ -17,9 +20,19 @@ demo: $(READY)
 demo-npu: .venv/npu/.ready
 	.venv/npu/bin/pgsim demo
 
-test: lint cpp-test python-test
+# The NPU's parts compile while the larger CUDA wheels install. The two installs may not overlap, as
+# both write to the checkout. pytest keeps two cores busy by itself.
+test:
+	$(call STAGE,.venv/npu/.ready)
+	$(call STAGE,-j 2 cpp-test-npu lint cpp-test-cuda build-cpu)
+	$(call STAGE,python-test-cuda)
+	$(call STAGE,python-test-npu)
+
 cpp-test: $(DEVICES:%=cpp-test-%)
 python-test: $(DEVICES:%=python-test-%)
+
+build-cpu: $(READY)
+	$(VENV)/bin/pgsim build --device cpu
 
 # The core is the same for both, so its tests run once.
 cpp-test-%: .venv/%/.ready
@@ -30,10 +43,10 @@ cpp-test-%: .venv/%/.ready
 	.venv/$*/bin/ctest --test-dir build/$* -j 2 --output-on-failure --no-tests=error
 	.venv/$*/bin/python tests/share_build.py build/$*/lib
 
+python-test-cuda: build-cpu
 python-test-%: .venv/%/.ready
 	.venv/$*/bin/pgsim build
-	$(if $(filter cuda,$*),.venv/$*/bin/pgsim build --device cpu)
-	.venv/$*/bin/python -m pytest tests --device $* -n 2 --dist worksteal
+	.venv/$*/bin/python -m pytest tests --device $* -n 2 --dist worksteal --durations=10
 
 test-slow: $(READY) .venv/npu/.ready
 	$(VENV)/bin/pip install $(PIP_FLAGS) --editable '.[test-slow]'
@@ -52,7 +65,7 @@ stacks: .venv/cuda-stacks/.ready .venv/npu-stacks/.ready
 lint: $(READY)
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
-	$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
+	@$(VENV)/bin/clang-format --dry-run --Werror $(CXX_FILES)
 	$(VENV)/bin/lint-imports --no-cache
 	$(VENV)/bin/python cmake/check_includes.py
 	$(VENV)/bin/mypy
@@ -60,7 +73,7 @@ lint: $(READY)
 format: $(READY)
 	$(VENV)/bin/ruff format .
 	$(VENV)/bin/ruff check --fix .
-	$(VENV)/bin/clang-format -i $(CXX_FILES)
+	@$(VENV)/bin/clang-format -i $(CXX_FILES)
 
 $(READY): pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)

@@ -42,7 +42,7 @@ void writeCalls() {
   using enum CallRecord::Flag;
   writeFile("calls-0-0", kCallsHeader, record(1, kLaunched), record(2, kFailed),
             record(3, kRefused), record(4, kNonFiniteInput), record(5, kHasFingerprint),
-            record(6, kAborted), record(7, 0, 1), record(8, kIsWeights));
+            record(6, kAborted), record(7, 0, 1), record(8, kConnecting), record(9, kIsWeights));
 }
 
 }  // namespace

@@ -6,6 +6,7 @@ docs/incidents.md has the command for each.
 import os
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.distributed as dist
@@ -78,6 +79,10 @@ def two_stuck_groups(how: str) -> None:
         os._exit(0)
     for group in groups:
         dist.all_reduce(x.clone(), group=group, async_op=True)
+    if how == "threads":
+        with ThreadPoolExecutor(len(groups)) as threads:
+            for group in groups:
+                threads.submit(group.abort)
     for group in groups if how == "one_by_one" else [None]:
         dist.distributed_c10d._abort_process_group(group)
     say("aborted")

@@ -15,11 +15,15 @@ TIMEOUT = r"Watchdog caught collective operation timeout: WorkNCCL\(SeqNum=\d+"
 SYMPTOMS = {
     "Sizes differ between ranks": [(1, TIMEOUT), (0, "right: False", "!right: True")],
     "A peer dies": [
+        (1, r"ncclRemoteError[\s\S]*IBV_WC_RETRY_EXC_ERR", f"!{TIMEOUT}"),
         (1, r"ncclRemoteError[\s\S]*Connection closed by remote peer", f"!{TIMEOUT}"),
         (1, TIMEOUT, "!ncclRemoteError"),
     ],
     "InfiniBand retries run out": [
-        (1, r"ncclRemoteError.*\n.*\nNET/IB: Got completion from peer .*status=12 vendor err 129"),
+        (
+            1,
+            r"ncclRemoteError.*\n.*\nNET/IB: Got completion .*status=IBV_WC_RETRY_EXC_ERR",
+        ),
         (0, r"\[1\] step 6"),
     ],
     "A device error poisons the context": [
@@ -34,6 +38,7 @@ SYMPTOMS = {
         (1, TIMEOUT, r"!destroyed after \d\d? s", "dumps: rank_0$")
     ],
     "Abort hangs when two communicators are stuck": [
+        (1, "ProcessGroup abort timed out"),
         (1, "ProcessGroup abort timed out"),
         (0, "aborted"),
     ],

@@ -62,6 +62,36 @@ TEST(HcclTest, FirstCollectivesThatDifferAreRefusedOnBothRanks) {
   });
 }
 
+TEST(HcclTest, RefusesWhatA910BDoes) {
+  onTwoRanks([](int, Member& member) {
+    void* const data = member.buffer;
+    EXPECT_EQ(HcclAllReduce(data, data, 1, HCCL_DATA_TYPE_BFP16, HCCL_REDUCE_PROD, member.comm,
+                            member.stream),
+              HCCL_E_NOT_SUPPORT);
+    EXPECT_EQ(HcclAlltoAll(data, 1, HCCL_DATA_TYPE_INT32, data, 1, HCCL_DATA_TYPE_INT32,
+                           member.comm, member.stream),
+              HCCL_E_PARA);
+  });
+}
+
+TEST(HcclTest, RefusesASettingOutsideItsRange) {
+  ASSERT_EQ(aclrtSetDevice(0), ACL_SUCCESS);
+  const std::pair<const char*, const char*> settings[] = {{"HCCL_CONNECT_TIMEOUT", "119"},
+                                                          {"HCCL_CONNECT_TIMEOUT", "7201"},
+                                                          {"HCCL_CONNECT_TIMEOUT", "120.5"},
+                                                          {"HCCL_EXEC_TIMEOUT", "-1"},
+                                                          {"HCCL_EXEC_TIMEOUT", "soon"}};
+  for (const auto& [name, value] : settings) {
+    setenv(name, value, /*overwrite=*/1);
+    HcclRootInfo root;
+    HcclComm comm = nullptr;
+    HcclGetRootInfo(&root);
+    EXPECT_EQ(HcclCommInitRootInfo(1, &root, 0, &comm), HCCL_E_PARA) << value;
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, name, aclGetRecentErrMsg());
+    unsetenv(name);
+  }
+}
+
 TEST(HcclTest, ACollectiveThatAPeerLeavesOutFailsTheDeviceInTime) {
   setenv("HCCL_EXEC_TIMEOUT", "2", /*overwrite=*/1);
   onTwoRanks([](int rank, Member& member) {

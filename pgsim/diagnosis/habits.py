@@ -1,6 +1,7 @@
 """Points out a call that was made in an unusual way, which is often why it went wrong."""
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Iterator
 
 from pgsim.diagnosis.findings import at
 from pgsim.record.calls import Call
@@ -9,10 +10,17 @@ from pgsim.record.history import Round
 _CALLS_LOOKED_BACK = 8
 
 
-def remarks_on(round_: Round, calls: Iterable[Call]) -> str:
-    """A clause to add to a summary, or nothing."""
-    remarks = (remark for call in calls for remark in _remarks_on(round_, call))
+def remarks_on(round_: Round, calls: list[Call]) -> str:
+    """A clause to add to a summary, or nothing. What the job did comes before what it met."""
+    remarks = itertools.chain(
+        (remark for call in calls for remark in _remarks_on(round_, call)),
+        (_remark_on_connecting(call) for call in calls if call.connecting),
+    )
     return next((f"; {remark}" for remark in remarks), "")
+
+
+def _remark_on_connecting(call: Call) -> str:
+    return f"rank {call.rank} was blocked connecting, as at any first call of a kind or to a peer"
 
 
 def _remarks_on(round_: Round, call: Call) -> Iterator[str]:

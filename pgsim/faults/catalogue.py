@@ -45,6 +45,7 @@ def _gradient_is_at_a_collective(given: Mapping[str, object]) -> str | None:
 _NO_DEVICE = "Gloo has no device"
 _NO_WATCHDOG = {"cpu": "Gloo has no watchdog or monitor"}
 _NOT_ON_DEMAND = {"hardware": "a real device cannot be made to fail that way"}
+_ONLY_SIMULATED_NPU = {"cuda": "only an npu has that error", **_NOT_ON_DEMAND}
 _COMM_CODE = dataclasses.replace(
     _choice("code", "The library's result", "remote", "system", "internal"), sent_as="error"
 )
@@ -52,9 +53,10 @@ _DEVICE_CODE = _choice(
     "code",
     "The error",
     *("ecc", "illegal_address", "assert", "link", "lost", "retry_failed"),
+    *("suspect_memory", "suspect_remote"),
     **dict.fromkeys(("ecc", "illegal_address", "link", "lost"), _NOT_ON_DEMAND),
     **{"assert": {"npu hardware": _NOT_ON_DEMAND["hardware"]}},
-    retry_failed={"cuda": "only an npu has that error", **_NOT_ON_DEMAND},
+    **dict.fromkeys(("retry_failed", "suspect_memory", "suspect_remote"), _ONLY_SIMULATED_NPU),
 )
 _SIGNAL = Key(
     "signal",
@@ -198,11 +200,16 @@ _ALL_KINDS = (
     ),
     Kind(
         "link_down",
-        "The link between two hosts is cut. Collectives that need it wait, and its ends get an "
-        "error unless it heals first",
+        "The link between two hosts is cut. Collectives that need it wait, and an end that writes "
+        "to it gets an error unless it heals first",
         (
             Key("between", "0,1", "The two hosts", values.host_pair, default="0,1"),
-            Key("detect", "5s", "How long its ends retry", duration, default="30s"),
+            Key(
+                "detect",
+                "5s",
+                "How long its ends retry. Default: as the job's own settings say",
+                duration,
+            ),
             _lasting(),
         ),
         breaks="link",

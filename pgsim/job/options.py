@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pgsim.base import values
 from pgsim.base.errors import UsageError
 from pgsim.vendors import VENDORS
-from pgsim.vendors.simulated import DEVICE_COUNT, DEVICE_MEMORY
+from pgsim.vendors.simulated import DEVICE_COUNT, DEVICE_MEMORY, NETWORK
 
 
 @dataclass(frozen=True)
@@ -95,6 +95,14 @@ class JobOptions:
         "Spread the ranks over N simulated hosts. Default: 1.",
         values.whole_number(1, values.MAX_HOSTS),
     )
+    network: str | None = _option(
+        None,
+        "--network",
+        "ib|tcp",
+        "What links the hosts. Default: ib, unless NCCL's variables choose sockets.",
+        values.one_of(("ib", "tcp")),
+        variable=NETWORK,
+    )
     mismatch: str | None = _option(
         None,
         "--mismatch",
@@ -107,7 +115,7 @@ class JobOptions:
         None,
         "--send-buffer",
         "SIZE",
-        "A larger send blocks until received. Default: 1MiB.",
+        "A larger send blocks until received. Default: 1MiB, or 0 on an NPU.",
         values.buffer_size,
         variable="PGSIM_SEND_BUFFER",
     )

@@ -23,6 +23,7 @@ from pgsim.record.folder import RunFolder
 from pgsim.record.job_file import JobFile
 from pgsim.report.run import OUTCOMES
 from pgsim.vendors import VENDORS, vendor_of
+from pgsim.vendors.simulated import NETWORK
 from pgsim.vendors.vendor import Vendor
 
 PathLike = str | os.PathLike[str]
@@ -113,10 +114,12 @@ def _completed(options: JobOptions, plan: Plan) -> JobOptions:
 
 
 def _device_variables(options: JobOptions) -> dict[str, str]:
-    if vendor_of(options.device).has_device:
-        return {str(option.variable): text for option, text in options.device_settings.items()}
+    vendor = vendor_of(options.device)
+    given = {str(option.variable): text for option, text in options.device_settings.items()}
     # A job that picks the best device must not find one that the plan is not about.
-    return {name: text for vendor in VENDORS for name, text in vendor.hiding_variables.items()}
+    hiding = {name: text for other in VENDORS for name, text in other.hiding_variables.items()}
+    only_network = {NETWORK: vendor.networks[0]} if len(vendor.networks) == 1 else {}
+    return {**(given if vendor.has_device else hiding), **only_network}
 
 
 def _require_to_agree(options: JobOptions, plan: Plan, environment: Mapping[str, str]) -> None:
@@ -125,6 +128,10 @@ def _require_to_agree(options: JobOptions, plan: Plan, environment: Mapping[str,
         parse_option("devices", str(options.devices), values.whole_number(1, vendor.max_devices))
     for fault in plan.faults:
         fault.require_possible_on(vendor.device, hardware=options.hardware)
+    if options.network is not None:
+        parse_option(
+            f"network on the {vendor.device}", options.network, values.one_of(vendor.networks)
+        )
     if options.device_settings and (options.hardware or not vendor.has_device):
         given = ", ".join(option.flag for option in options.device_settings)
         target = "hardware" if options.hardware else f"the {vendor.device}"

@@ -111,7 +111,7 @@ def _draw_what_a_new_process_would() -> None:
     if "numpy.random" in sys.modules:
         sys.modules["numpy.random"].seed()
     multiprocessing.current_process().authkey = os.urandom(32)
-    # Sets order objects by their addresses. Leaving random holes among each of the allocator's sizes
+    # Sets order objects by their addresses. Leaving random holes in each of the allocator's sizes
     # scatters the script's objects, so that even the ranks of one parent disagree.
     for size in range(2, 512, 16):
         _padding.extend(random.sample([bytes(size) for _ in range(64)], 32))

@@ -133,7 +133,7 @@ def _import_torch(launch: Launch) -> None:
     gc.disable()
     with fast_exit.importing_for_ranks():
         importlib.import_module("torch.distributed")
-        if launch.world_size > 2 or launch.program.seems_to_train:
+        if launch.world_size > 4 or launch.program.seems_to_train:
             importlib.import_module("torch._dynamo")  # The first optimizer would, on every rank.
     gc.freeze()
     gc.enable()

@@ -37,7 +37,9 @@ def main() -> None:
     call = SpawnedCall(*pickle.loads(run.spawned_call.read_bytes()))
     sys.path[:] = call.path
     for name, path in call.test_files.items():
-        import_test_module(name, path)
+        # Format 1 lists a module of pgsim too, which has since moved.
+        if not name.startswith("pgsim."):
+            import_test_module(name, path)
     function, args = unpickle(call.pickled)
     value = cloudpickle.dumps(function(int(os.environ["RANK"]), *args))
     part = run.value_of(os.getpid()).with_suffix(".part")

@@ -122,6 +122,12 @@ class JobMember:
         else:
             self._placement.take_rank(rank, world_size)
 
+    def _note_ignored_settings(self, rank: int) -> None:
+        if rank == 0 and not self._simulation.hardware:
+            for name, instead in self._simulation.vendor.ignored_settings.items():
+                if os.environ.get(name, "0") not in ("", "0"):
+                    log(events.Note(f"{name} is set, and pgsim ignores it: {instead}"))
+
     def _follow_default_group(self) -> None:
         """torch calls this function when the default group is made, destroyed or aborted."""
         from torch.distributed import ProcessGroup, distributed_c10d
@@ -141,6 +147,7 @@ class JobMember:
             if not any(name in os.environ for name in variables):
                 extension.set_environment(variables[0], bytes(own_run().dumps / "rank_"))
             clock.protect_heartbeats(extension)
+            self._note_ignored_settings(pg.rank())
             self._take_rank(pg.rank(), pg.size())
             extension.reach("boundary")
 

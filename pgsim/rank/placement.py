@@ -42,6 +42,8 @@ class Placement:
         self._extension.place(host, self._attempt())
         if self._cuts_links:
             self._extension.route_gloo_over_hosts(self._hosts, world_size)
+            for pid in filter(None, (os.getpid(), launcher)):
+                self._extension.place_process(pid, host)
         if self._extension.outage_lasts(outage_of_host(host)):
             os.kill(os.getpid(), signal.SIGKILL)
         if self._brings_hosts_down:

@@ -13,6 +13,7 @@ _RECORD = struct.Struct("qHHhhIiQIIqqqqQIHH")
 _LAUNCHED, _FAILED, _REFUSED, _NON_FINITE, _HAS_FINGERPRINT, _IS_WEIGHTS, _ABORTED = (
     1 << n for n in range(7)
 )
+_CONNECTING = 1 << 7
 _REDUCTIONS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")
 
 
@@ -77,6 +78,8 @@ class Call:
     gave_non_finite: bool = False
     aborted: bool = False
     """If so, its stream went on as if it had completed."""
+    connecting: bool = False
+    """Whether the library never finished connecting for it."""
     device: int = -1
     is_from_second_thread: bool = False
     rank: int = -1
@@ -180,6 +183,7 @@ def read_trace(
             fingerprint=fingerprint,
             gave_non_finite=bool(flags & _NON_FINITE),
             aborted=bool(flags & _ABORTED),
+            connecting=bool(flags & _CONNECTING),
             device=caller.device,
             is_from_second_thread=caller.is_second_thread,
         )

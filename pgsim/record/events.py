@@ -283,6 +283,13 @@ class Moment(Event):
 
 
 @dataclass
+class FirstLaunch(Event):
+    """It ran an operator for the first time while one of its calls was on the device."""
+
+    op: str
+
+
+@dataclass
 class SurveyCut(Event):
     """The rank logs no more moments."""
 

@@ -7,6 +7,7 @@ import psutil
 
 from pgsim.base.words import byte_size
 from pgsim.diagnosis.findings import Diagnosis
+from pgsim.diagnosis.hazards import FirstLaunch, hazards_in
 from pgsim.diagnosis.verdict import diagnose
 from pgsim.faults.plan import Plan
 from pgsim.record import events
@@ -37,6 +38,7 @@ def conclude(
     faults = fault_results(plan, state, history)
     verdict = judge(ending, plan, faults, state, history, setup["options"])
     diagnosis = Diagnosis() if ending.problems else diagnose(history, verdict.outcome)
+    launches = [FirstLaunch(e.pid, state.seconds(e), e.op) for e in state.all(events.FirstLaunch)]
     run = Run(
         outcome=verdict.outcome,
         exit_code=verdict.exit_code,
@@ -57,6 +59,7 @@ def conclude(
         backends=sorted({event.name for event in state.all(events.Backend)}),
         notes=[
             *distinct(note.text for note in state.all(events.Note)),
+            *hazards_in(history, launches),
             *_notes_on_memory(state, ranks),
         ],
         **setup,

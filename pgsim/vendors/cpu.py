@@ -26,6 +26,7 @@ CPU = Vendor(
     max_devices=1024,
     group_class=("torch.distributed", "ProcessGroupGloo"),
     backend_type="GLOO",
+    networks=("tcp",),
     tuning_prefixes=("GLOO_",),
     dump_file_variables=("TORCH_FR_DUMP_TEMP_FILE",),
 )

@@ -55,6 +55,12 @@ NPU = Vendor(
     abort_functions=("reinit_process_group",),
     housekeeping_threads=("hccl_watchdog",),
     timeout_messages=("EI0002: ",),
+    networks=("ib",),
+    ignored_settings={
+        "HCCL_OP_RETRY_ENABLE": "a failed collective is never retried",
+        "HCCL_INTRA_ROCE_ENABLE": "a peer's death is always silent within a host",
+        "HCCL_DFS_CONFIG": "HCCL's own heartbeat and fault detection do not run",
+    },
     tuning_prefixes=("TORCH_HCCL_", "HCCL_", "ASCEND_", "ACL_", "TASK_QUEUE_"),
     dump_file_variables=("TORCH_HCCL_DEBUG_INFO_TEMP_FILE",),
     heartbeat_variable="TORCH_HCCL_HEARTBEAT_TIMEOUT_SEC",

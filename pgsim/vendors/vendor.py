@@ -71,6 +71,11 @@ class Vendor:
     timeout_messages: tuple[str, ...] = ()
     """Patterns for how it reports a timeout, other than in torch's usual words."""
 
+    networks: tuple[str, ...]
+    """The values of --network that it can have."""
+    ignored_settings: Mapping[str, str] = field(default_factory=dict)
+    """Variables that can change how a real job fails, and what pgsim does whatever they say."""
+
     tuning_prefixes: tuple[str, ...]
     """Of the variables that set its timeouts and modes."""
     dump_file_variables: tuple[str, ...]

@@ -83,6 +83,7 @@ def test_calls_agree(sample):
         {"fingerprint": 13},
         {"aborted": True},
         {"ended": None},
+        {"connecting": True},
     ]
     expected = [{**dataclasses.asdict(plain), **change} for change in changes]
     assert list(map(dataclasses.asdict, trace.calls)) == expected

@@ -1,6 +1,7 @@
 import html.parser
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,9 @@ from conftest import ROOT
 from histories import Story
 
 import pgsim
+from pgsim.diagnosis.verdict import diagnose
 from pgsim.job.replay import describe_replay
+from pgsim.report.stored import open_stored
 from pgsim.report.views.perfetto import trace_json
 from pgsim.report.views.timeline import make_timeline
 
@@ -111,22 +114,40 @@ def test_a_missing_foreign_or_newer_folder_says_which(cli, copy, tmp_path, comma
         assert result.returncode == 2 and message in result.stderr, result
 
 
-def test_a_run_of_the_first_release_opens_and_replays(cli, tmp_path):
-    old = shutil.copytree(FIRST_RELEASE, tmp_path / "old")
-    run = pgsim.load(old)
-    assert (run.outcome, run.ranks[0].signal, run.faults[0].firings[0].step) == (
-        "failed",
-        "SIGKILL",
-        3,
-    )
-    assert run.diagnosis.culprits == [] and "step 2 loss" in run.output
-    assert cli("report", old).returncode == 0 and "step 2 loss" in (old / "report.html").read_text()
+@pytest.fixture
+def first_release(tmp_path):
+    """Runs that 64243c6 made, moved here with their project. That pgsim is no longer installed."""
+    moved = shutil.copytree(FIRST_RELEASE, tmp_path / "old")
+    project = moved / "project"
+    (project / "test_sum.py.txt").rename(project / "test_sum.py")
+    for report in moved.glob("*/report.json"):
+        report.write_text(report.read_text().replace("/tmp/demo/project", str(project)))
+    call = moved / "marked" / "job" / "call"
+    _, files, function = pickle.loads(call.read_bytes())
+    files = {name: str(project / os.path.basename(path)) for name, path in files.items()}
+    call.write_bytes(pickle.dumps(([str(project), *sys.path], files, function)))
+    return moved
 
-    report = old / "report.json"
-    report.write_text(report.read_text().replace(run.cwd, str(ROOT)))
-    result = cli("replay", old, "--out", "again")
-    assert result.returncode == 1 and "the replay ended as the first run did" in result.stderr
-    assert (tmp_path / "again" / "plan.json").read_bytes() == (old / "plan.json").read_bytes()
+
+@pytest.mark.parametrize(
+    ("name", "cause", "calls"), [("script", "silent_device", 3), ("marked", "signal", 1)]
+)
+def test_a_run_of_the_first_release_opens_and_replays(cli, first_release, name, cause, calls):
+    old = first_release / name
+    stored = open_stored(old)
+    run = stored.run
+    assert (run.outcome, run.diagnosis.cause, run.diagnosis.culprits) == ("failed", cause, [1])
+    assert run.faults[0].fired == 1 and "rank 1 step 1 total 2.0" in run.ranks[1].output
+    culprit = stored.history.rounds[0].members[1]
+    assert [call.site.op for call in culprit.calls].count("all_reduce") == calls
+    assert diagnose(stored.history, run.outcome).cause == cause
+    assert (
+        cli("report", old).returncode == 0 and "step 1 total" in (old / "report.html").read_text()
+    )
+
+    result = cli("replay", old, "--out", first_release / "again")
+    assert "the replay ended as the first run did" in result.stderr, result.stderr
+    assert (first_release / "again" / "plan.json").read_bytes() == (old / "plan.json").read_bytes()
 
 
 def test_a_replay_keeps_options_and_tuning_and_says_if_the_outcome_differs(

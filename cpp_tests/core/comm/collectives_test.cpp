@@ -37,8 +37,8 @@ Values expectedResult(Kind kind, const std::vector<Values>& inputs, size_t count
 
 TEST(CollectivesTest, SeededSequencesMatchTheirDefinitions) {
   std::mt19937 random(7);
-  for (const int size : {1, 2, 3, 5}) {
-    World world(size);
+  for (const int size : {1, 2, 3, 4, 5}) {
+    World world(size, {.rules = {.runsAhead = size != 4}});
     for (int trial = 0; trial < 24; ++trial) {
       const auto kind = static_cast<Kind>(trial % 8);
       const size_t count = 1 + random() % std::array{8, 9000, 150000}[trial / 8];
@@ -97,6 +97,32 @@ TEST(CollectivesTest, RanksThatDisagreeHangUntilAborted) {
     firstEnd->wait();
     EXPECT_FALSE(secondEnd->wait(kSettle)) << "a peer's abort is silent";
     EXPECT_EQ(first, Values(4, 1));
+  }
+}
+
+TEST(CollectivesTest, RanksBehindALateOneOnTheRingWaitForIt) {
+  for (const Kind kind : {Kind::Broadcast, Kind::Reduce}) {
+    std::vector<Values> values(4, {1});
+    World world(4);
+    world.launch(0, inPlace(kind, values[0]));
+    world.launch(1, inPlace(kind, values[1]))->wait();
+    const auto behind = world.launch(3, inPlace(kind, values[3]));
+    EXPECT_FALSE(behind->wait(kSettle));
+    world.launch(2, inPlace(kind, values[2]));
+    behind->wait();
+  }
+}
+
+TEST(CollectivesTest, WithNoRunningAheadARootWaitsForItsPeers) {
+  for (const Kind kind : {Kind::Broadcast, Kind::Scatter}) {
+    Values input{7, 7}, first{0}, second{0};
+    World world(2, {.rules = {.runsAhead = false}});
+    const auto root =
+        world.launch(0, {{{kind, input.data(), first.data(), 1, DataType::Int32}}, {}, {}});
+    EXPECT_FALSE(root->wait(kSettle));
+    world.launch(1, inPlace(kind, second));
+    world.synchronize();
+    EXPECT_EQ(second[0], 7);
   }
 }
 

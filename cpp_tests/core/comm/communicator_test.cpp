@@ -8,15 +8,6 @@
 namespace pgsim::test {
 namespace {
 
-CommError errorOf(const std::function<void()>& call) {
-  try {
-    call();
-    return CommError::None;
-  } catch (const CommFailure& failure) {
-    return failure.code();
-  }
-}
-
 size_t openDescriptors() {
   return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
 }
@@ -32,12 +23,12 @@ TEST(CommunicatorTest, JoiningHasNoDeadlineButEndsOnAbort) {
 }
 
 TEST(CommunicatorTest, RefusesAStaleIdEvenIfItsDescriptorIsReused) {
-  World world(1);
+  World world(1, {.rules = {.refusalTime = kSettle}});
   const GroupId stale = SharedFile::offer();
   SharedFile::withdraw(stale);
   const GroupId fresh = SharedFile::offer();
   ASSERT_EQ(fresh.descriptor, stale.descriptor);
-  EXPECT_EQ(errorOf([&] { world.newCommunicator(0)->join(stale, 2, 1); }), CommError::Remote);
+  EXPECT_EQ(errorOf([&] { world.newCommunicator(0)->join(stale, 2, 1); }), CommError::Refused);
 }
 
 TEST(CommunicatorTest, RefusesTwoRanksOnOneDevice) {
@@ -87,6 +78,28 @@ TEST(CommunicatorTest, ShrinksPastACollectiveThatTheExcludedRankNeverJoined) {
     EXPECT_EQ(child->rank(), rank / 2);
     EXPECT_EQ(values[0], 2);
   });
+}
+
+TEST(CommunicatorTest, ASplitHearsAtOnceThatANeighbourHasLeft) {
+  World world(2);
+  world.comm(1).abort();
+  EXPECT_EQ(errorOf([&] { world.comm(0).split(0, 0, nullptr); }), CommError::Closed);
+}
+
+TEST(CommunicatorTest, EachRankResumesByItselfAfterAStopLeftThemOutOfStep) {
+  Values lost{100}, first{1}, second{2}, received{0};
+  World world(2);
+  world.launch(0, sending(1, lost));
+  world.launch(0, allReduce(lost));
+  std::this_thread::sleep_for(kSettle);
+  world.comm(0).resume();
+  const auto end = world.launch(0, allReduce(first));
+  world.launch(0, sending(1, first));
+  EXPECT_FALSE(end->wait(kSettle));
+  world.comm(1).resume();
+  world.launch(1, allReduce(second));
+  world.launch(1, receiving(0, received))->wait();
+  EXPECT_EQ(received[0], 3);
 }
 
 TEST(CommunicatorTest, KeepsCallOrderAcrossStreams) {

@@ -19,7 +19,7 @@ Transfer receiveFrom(int peer, Values& values) {
 
 Batch together(std::vector<Transfer> transfers) { return {{}, std::move(transfers), {}}; }
 
-constexpr size_t kBufferedCount = Settings{}.bufferedSendBytes / sizeof(int32_t);
+constexpr size_t kBufferedCount = Rules{}.bufferedSendBytes / sizeof(int32_t);
 
 TEST(TransfersTest, ASendIsBufferedUpToTheLimitAndBlocksPastIt) {
   for (const size_t count : {kBufferedCount, kBufferedCount + 1}) {
@@ -54,6 +54,46 @@ TEST(TransfersTest, SeededGroupedExchangesArriveWholeAndInOrder) {
     world.synchronize();
     ASSERT_TRUE(received == sent) << "trial " << trial;
   }
+}
+
+TEST(TransfersTest, APairHoldsEightMessagesAndEmptyOnesCount) {
+  Values one{1}, none;
+  World world(2);
+  for (size_t message = 0; message < kMessagesInFlight; ++message) {
+    world.launch(0, sending(1, message % 2 == 0 ? one : none))->wait();
+  }
+  const auto ninth = world.launch(0, sending(1, one));
+  EXPECT_FALSE(ninth->wait(kSettle));
+  Values received{0};
+  world.launch(1, receiving(0, received));
+  ninth->wait();
+}
+
+TEST(TransfersTest, AnEmptyMessageThatOneEndLeavesOutPutsThePairOutOfStep) {
+  for (const bool countsEmptyMessages : {true, false}) {
+    for (const int leavesOut : {0, 1}) {
+      Values sent{1}, received{0}, none;
+      World world(2, {.rules = {.countsEmptyMessages = countsEmptyMessages}});
+      world.launch(1 - leavesOut, leavesOut == 1 ? sending(1, none) : receiving(0, none))->wait();
+      world.launch(0, sending(1, sent));
+      const auto end = world.launch(1, receiving(0, received));
+      EXPECT_EQ(end->wait(countsEmptyMessages ? Timeout(kSettle) : std::nullopt),
+                !countsEmptyMessages);
+    }
+  }
+}
+
+TEST(TransfersTest, CopiesMoveBytesWhateverTheirType) {
+  Values sent{0x01010101}, received{0}, broadcast{0};
+  World world(2);
+  world.launch(0, sending(1, sent));
+  world.launch(0, inPlace(CollectiveKind::Broadcast, sent));
+  world.launch(1,
+               together({{Transfer::Direction::Receive, 0, received.data(), 4, DataType::Uint8}}));
+  world.launch(
+      1, {{{CollectiveKind::Broadcast, nullptr, broadcast.data(), 4, DataType::Uint8}}, {}, {}});
+  world.synchronize();
+  EXPECT_TRUE(received == sent && broadcast == sent);
 }
 
 TEST(TransfersTest, AReceiveOfAnotherSizeHangs) {

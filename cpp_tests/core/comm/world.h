@@ -9,8 +9,7 @@ namespace pgsim::test {
 
 struct WorldOptions {
   std::vector<int> hosts{};  // By rank. Default: one for all.
-  Communicator::Limits limits{};
-  Settings settings{};
+  Rules rules{};
 };
 
 // Ranks as threads of this process, each with a device and a joined communicator.
@@ -38,9 +37,8 @@ class World {
   Stream& stream(int rank) { return host_.device(rank).defaultStream(); }
   std::shared_ptr<Communicator> newCommunicator(int rank) {
     return std::make_shared<Communicator>(
-        host_.device(rank), options_.limits,
-        Communicator::Site{job_, options_.hosts.empty() ? 0 : options_.hosts[rank],
-                           options_.settings});
+        host_.device(rank), options_.rules,
+        Communicator::Site{job_, options_.hosts.empty() ? 0 : options_.hosts[rank]});
   }
 
   std::shared_ptr<Latch> launch(int rank, Batch batch) {
@@ -75,6 +73,25 @@ using Values = std::vector<int32_t>;
 
 inline Batch inPlace(CollectiveKind kind, Values& values, int root = 0) {
   return {{{kind, values.data(), values.data(), values.size(), DataType::Int32, {}, root}}, {}, {}};
+}
+
+inline Batch transfer(Transfer::Direction direction, int peer, Values& values) {
+  return {{}, {{direction, peer, values.data(), values.size(), DataType::Int32}}, {}};
+}
+inline Batch sending(int peer, Values& values) {
+  return transfer(Transfer::Direction::Send, peer, values);
+}
+inline Batch receiving(int peer, Values& values) {
+  return transfer(Transfer::Direction::Receive, peer, values);
+}
+
+inline CommError errorOf(const std::function<void()>& call) {
+  try {
+    call();
+    return CommError::None;
+  } catch (const CommFailure& failure) {
+    return failure.code();
+  }
 }
 
 inline Batch allReduce(Values& values) { return inPlace(CollectiveKind::AllReduce, values); }

@@ -15,12 +15,12 @@ TEST(DeviceTest, MemoryHasAnEndAndComesBack) {
   ASSERT_NE(most, nullptr);
   EXPECT_EQ(device.allocate(401), nullptr);
   EXPECT_EQ(device.allocate(SIZE_MAX), nullptr);
-  EXPECT_EQ(device.freeBytes(), 400u);
-  EXPECT_EQ(host.device(1).freeBytes(), 1000u);
+  EXPECT_EQ(device.memory().freeBytes(), 400u);
+  EXPECT_EQ(host.device(1).memory().freeBytes(), 1000u);
 
   EXPECT_TRUE(device.free(most));
   EXPECT_FALSE(device.free(most));
-  EXPECT_EQ(device.freeBytes(), 1000u);
+  EXPECT_EQ(device.memory().freeBytes(), 1000u);
 }
 
 TEST(DeviceTest, FreeingWaitsForEveryStreamEvenADestroyedOne) {

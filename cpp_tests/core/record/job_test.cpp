@@ -75,6 +75,26 @@ TEST(JobTest, AForkedChildJoinsAJobThatItsParentKnowsNothingOf) {
   }
 }
 
+TEST(JobTest, ProcessesShareADevicesMemoryUntilTheyEnd) {
+  const JobFolder folder;
+  runInChild([&] {
+    pgsim_join_job(folder.path().c_str());
+    DeviceMemory ours(0, 100);
+    ASSERT_TRUE(ours.charge(60));
+    runInChild([] {
+      auto& theirs = *new DeviceMemory(0, 100);
+      EXPECT_FALSE(theirs.charge(41));
+      EXPECT_TRUE(theirs.charge(40));
+      setThisHost(1);
+      theirs.followHost();
+      EXPECT_EQ(theirs.freeBytes(), 60u);
+      setThisHost(0);
+      theirs.followHost();
+    });
+    EXPECT_TRUE(ours.charge(40));
+  });
+}
+
 TEST(JobDeathTest, ABrokenInvariantIsLoggedAsOurOwnError) {
   const JobFolder folder;
   const auto breakOne = [&] {

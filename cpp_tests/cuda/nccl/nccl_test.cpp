@@ -2,6 +2,9 @@
 #include <gtest/gtest.h>
 #include <nccl.h>
 
+#include <array>
+#include <atomic>
+
 #include "waiting.h"
 
 namespace pgsim::test {
@@ -47,7 +50,9 @@ TEST_F(NcclTest, ScattersAndGathersUnsignedValues) {
   const std::array<uint64_t, 2> whole{UINT64_MAX, 5};
   std::array<uint64_t, 2> parts{}, gathered{};
   onBothRanks([&](int rank) {
-    ncclScatter(whole.data(), &parts[rank], 1, ncclUint64, 0, comms[rank], nullptr);
+    return ncclScatter(whole.data(), &parts[rank], 1, ncclUint64, 0, comms[rank], nullptr);
+  });
+  onBothRanks([&](int rank) {
     return ncclGather(&parts[rank], gathered.data(), 1, ncclUint64, 1, comms[rank], nullptr);
   });
   EXPECT_EQ(parts, whole);
@@ -80,7 +85,11 @@ TEST_F(NcclTest, BadCallsFailAtOnceAndSpoilTheirGroup) {
 }
 
 TEST_F(NcclTest, AbortFreesTheStreamAndTheHandle) {
-  float value = 0;
+  float value = 0, other = 0;
+  onBothRanks([&](int rank) {
+    return ncclBcast(rank == 0 ? &value : &other, 1, ncclFloat, 0, comms[rank], nullptr);
+  });
+  cudaSetDevice(0);
   ncclAllReduce(&value, &value, 1, ncclFloat, ncclSum, comms[0], nullptr);
   std::this_thread::sleep_for(kSettle);
   EXPECT_EQ(cudaStreamQuery(nullptr), cudaErrorNotReady);
@@ -101,6 +110,51 @@ TEST_F(NcclTest, NonBlockingInitIsInProgressUntilThePeerComes) {
   ASSERT_TRUE(eventually([&] { return stateOf(first) == ncclSuccess; }));
   EXPECT_EQ(ncclCommCount(first, &size), ncclSuccess);
   EXPECT_EQ(size, 2);
+}
+
+TEST_F(NcclTest, ANonBlockingFirstCallIsInProgressUntilThePeerConnects) {
+  ncclComm_t pair[2];
+  joinWithoutBlocking(&pair[0], id, 0);
+  joinWithoutBlocking(&pair[1], id, 1);
+  const auto areReady = [&] {
+    return stateOf(pair[0]) == ncclSuccess && stateOf(pair[1]) == ncclSuccess;
+  };
+  ASSERT_TRUE(eventually(areReady));
+  float sent = 5, received = 0;
+  EXPECT_EQ(ncclSend(&sent, 1, ncclFloat, 1, pair[0], nullptr), ncclInProgress);
+  std::this_thread::sleep_for(kSettle);
+  EXPECT_EQ(stateOf(pair[0]), ncclInProgress);
+  ncclRecv(&received, 1, ncclFloat, 0, pair[1], nullptr);
+  ASSERT_TRUE(eventually(areReady));
+  cudaDeviceSynchronize();
+  EXPECT_EQ(received, 5);
+}
+
+TEST_F(NcclTest, AllToAllMeetsSendsAndReceives) {
+  std::array<std::array<int, 2>, 2> inputs{{{1, 2}, {3, 4}}}, outputs{};
+  onBothRanks([&](int rank) {
+    for (int peer = 0; rank == 1 && peer < 2; ++peer) {
+      ncclSend(&inputs[1][peer], 1, ncclInt, peer, comms[1], nullptr);
+      ncclRecv(&outputs[1][peer], 1, ncclInt, peer, comms[1], nullptr);
+    }
+    return rank == 1 ? ncclSuccess
+                     : ncclAlltoAll(&inputs[0], &outputs[0], 1, ncclInt, comms[0], nullptr);
+  });
+  EXPECT_EQ(outputs, (decltype(outputs){{{1, 3}, {2, 4}}}));
+}
+
+TEST_F(NcclTest, DestroyAndAbortWaitForAllOfTheDevicesWork) {
+  for (const int rank : {0, 1}) {
+    cudaSetDevice(rank);
+    std::atomic<bool> hasRun{false};
+    const auto slowly = [](void* flag) {
+      std::this_thread::sleep_for(kSettle);
+      *static_cast<std::atomic<bool>*>(flag) = true;
+    };
+    cudaLaunchHostFunc(nullptr, slowly, &hasRun);
+    EXPECT_EQ((rank == 0 ? ncclCommDestroy : ncclCommAbort)(comms[rank]), ncclSuccess);
+    EXPECT_TRUE(hasRun);
+  }
 }
 
 TEST_F(NcclTest, AbortEndsANonBlockingInit) {

@@ -32,8 +32,12 @@ aclError aclrtCtxSetSysParamOpt(aclSysParamOpt, int64_t) { return ACL_SUCCESS; }
 aclError aclrtSetSysParamOpt(aclSysParamOpt, int64_t) { return ACL_SUCCESS; }
 aclError aclrtSetDeviceSatMode(aclrtFloatOverflowMode) { return ACL_SUCCESS; }
 aclError aclrtSetOpExecuteTimeOut(uint32_t) { return ACL_SUCCESS; }
-aclError aclrtSetOpWaitTimeout(uint32_t) { return ACL_SUCCESS; }
 aclError aclrtResetDevice(int32_t) { return ACL_SUCCESS; }
+
+aclError aclrtSetOpWaitTimeout(uint32_t seconds) {
+  eventWaitSeconds() = seconds;
+  return ACL_SUCCESS;
+}
 
 aclError aclrtGetSysParamOpt(aclSysParamOpt, int64_t* value) {
   *value = 0;
@@ -73,7 +77,9 @@ aclError aclrtSetDevice(int32_t ordinal) {
     return withMessage(ACL_ERROR_RT_DEV_SETUP_ERROR,
                        errorReport("EE9999", "Failed to open the device (lost by pgsim)"));
   }
-  device->markInUse();
+  if (!device->makeContext()) {
+    return resultOfAllocation(nullptr);
+  }
   currentOrdinal() = ordinal;
   return ACL_SUCCESS;
 }

@@ -6,20 +6,10 @@
 using namespace pgsim;
 using namespace pgsim::cann;
 
-namespace {
-
-aclError allocated(void* pointer) {
-  return pointer != nullptr ? ACL_SUCCESS
-                            : withMessage(ACL_ERROR_RT_MEMORY_ALLOCATION,
-                                          errorReport("EL0004", "Failed to allocate memory."));
-}
-
-}  // namespace
-
 extern "C" {
 
 aclError aclrtMalloc(void** pointer, size_t bytes, aclrtMemMallocPolicy) {
-  return allocated(*pointer = currentDevice().allocate(bytes));
+  return resultOfAllocation(*pointer = currentDevice().allocate(bytes));
 }
 
 aclError aclrtMallocAlign32(void** pointer, size_t bytes, aclrtMemMallocPolicy policy) {
@@ -33,7 +23,7 @@ aclError aclrtFree(void* pointer) {
 }
 
 aclError aclrtMallocHost(void** pointer, size_t bytes) {
-  return allocated(*pointer = Host::instance().allocatePinned(bytes, currentDevice()));
+  return resultOfAllocation(*pointer = Host::instance().allocatePinned(bytes, currentDevice()));
 }
 
 aclError aclrtFreeHost(void* pointer) {
@@ -41,7 +31,7 @@ aclError aclrtFreeHost(void* pointer) {
 }
 
 aclError aclrtGetMemInfo(aclrtMemAttr, size_t* free, size_t* total) {
-  *free = currentDevice().freeBytes();
+  *free = currentDevice().memory().freeBytes();
   *total = currentDevice().capacityBytes();
   return ACL_SUCCESS;
 }

@@ -108,7 +108,9 @@ aclError aclrtRecordEvent(aclrtEvent event, aclrtStream handle) {
 }
 
 aclError aclrtStreamWaitEvent(aclrtStream handle, aclrtEvent event) {
-  resolve(handle).stream.waitFor(eventOf(event).lastRecord());
+  const std::chrono::seconds limit(eventWaitSeconds());
+  resolve(handle).stream.waitFor(eventOf(event).lastRecord(),
+                                 limit.count() == 0 ? Timeout() : limit);
   return ACL_SUCCESS;
 }
 

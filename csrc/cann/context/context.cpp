@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <ctime>
 
@@ -33,6 +34,12 @@ std::pair<aclError, std::string> codeAndReasonOf(DeviceError error) {
       return {ACL_ERROR_RT_LOST_HEARTBEAT, "lost heartbeat"};
     case DeviceError::RetryFailed:
       return {ACL_ERROR_RT_COMM_OP_RETRY_FAIL, "hccl op retry failed"};
+    case DeviceError::SuspectMemory:
+      return {ACL_ERROR_RT_SUSPECT_DEVICE_MEM_ERROR, "suspect device mem error"};
+    case DeviceError::SuspectRemote:
+      return {ACL_ERROR_RT_SUSPECT_REMOTE_ERROR, "suspect remote error"};
+    case DeviceError::WaitTimeout:
+      return {ACL_ERROR_RT_WAIT_TIMEOUT, "wait timeout"};
     case DeviceError::CommTimeout:
       return {ACL_ERROR_RT_FFTS_PLUS_TIMEOUT, "fftsplus timeout"};
   }
@@ -44,7 +51,10 @@ std::pair<aclError, std::string> codeAndReasonOf(DeviceError error) {
 const std::vector<Device*>& visibleDevices() {
   static const auto& devices = *[] {
     const char* list = std::getenv("ASCEND_RT_VISIBLE_DEVICES");
-    return new std::vector(Host::instance().select(list ? std::optional(list) : std::nullopt));
+    const auto selected = Host::instance().select(list ? std::optional(list) : std::nullopt);
+    // The runtime refuses a list that does not ascend (Runtime::GetVisibleDevices).
+    const bool ascends = std::ranges::is_sorted(selected, {}, &Device::index);
+    return new std::vector(ascends ? selected : std::vector<Device*>());
   }();
   return devices;
 }
@@ -85,16 +95,28 @@ aclError refuse(const std::string& name) {
   return withMessage(ACL_ERROR_FEATURE_UNSUPPORTED, "pgsim does not simulate " + name);
 }
 
+aclError resultOfAllocation(const void* pointer) {
+  return pointer != nullptr ? ACL_SUCCESS
+                            : withMessage(ACL_ERROR_RT_MEMORY_ALLOCATION,
+                                          errorReport("EL0004", "Failed to allocate memory."));
+}
+
+std::atomic<uint32_t>& eventWaitSeconds() {
+  static std::atomic<uint32_t> seconds{0};
+  return seconds;
+}
+
 aclError errorOf(const Device& device) {
   if (!device.health().failed()) {
     return ACL_SUCCESS;
   }
   const auto failure = device.health().failure();
   const auto [code, reason] = codeAndReasonOf(failure.error);
-  return withMessage(code, !failure.message.empty()
-                               ? failure.message
-                               : errorReport("EE9999", "Task execution failed, reason=[" + reason +
-                                                           "] (injected by pgsim)"));
+  const char* origin = failure.error == DeviceError::WaitTimeout ? "]" : "] (injected by pgsim)";
+  return withMessage(
+      code, !failure.message.empty()
+                ? failure.message
+                : errorReport("EE9999", "Task execution failed, reason=[" + reason + origin));
 }
 
 aclError waitOnHost(Device& device,

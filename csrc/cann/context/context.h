@@ -29,6 +29,10 @@ int withMessage(int code, const std::string& text);
 // The first line of a CANN error report, such as "EI0002: [PID: 7] <time> <text>".
 std::string errorReport(const std::string& code, const std::string& text);
 aclError refuse(const std::string& name);
+aclError resultOfAllocation(const void* pointer);
+
+// How long a stream waits for an event before its device fails. Zero means for ever.
+std::atomic<uint32_t>& eventWaitSeconds();
 
 // The error of a failed device, with its text, or ACL_SUCCESS.
 aclError errorOf(const Device& device);

@@ -17,28 +17,49 @@ class Comm {
 
   // Throws CommFailure once it has been destroyed.
   std::shared_ptr<Communicator> core();
-  std::shared_ptr<Communicator> replaceCore(std::shared_ptr<Communicator> core);
+  std::shared_ptr<Communicator> takeCore();
+
+  // A stop suspends every communicator of the device, idle or not, until it is resumed
+  // (ProcessTaskAbortHandleCallback and HcclCommunicator::Suspend, in hcomm).
+  bool isSuspended() { return core()->device().health().interruptions() != interruptionsSeen_; }
+  void resume();
 
   const std::string name;
-  std::atomic<bool> hasLinks{false};
+  // False if one thread calls for all the ranks, and so could not wait for them.
+  bool connectsAtFirstUse = true;
 
  private:
   std::mutex mutex_;  // Guards core_.
   std::shared_ptr<Communicator> core_;
+  std::atomic<uint64_t> interruptionsSeen_{core_->device().health().interruptions()};
 };
+
+// A call or a setting that HCCL refuses, with the code of its error report.
+struct Refusal {
+  HcclResult result;
+  const char* code;
+  std::string text;
+};
+
+// From the job's variables. These two throw Refusal. `config` may be null.
+Rules rulesOfJob(const HcclCommConfig* config);
+size_t bufferBytesOf(const HcclCommConfig* config);
 
 Comm& commOf(HcclComm handle);
 
 // Keeps the failure's text for aclGetRecentErrMsg, and returns its code.
 HcclResult report(const CommFailure& failure);
 
-// Runs the body of an API call, which may throw CommFailure.
+// Runs the body of an API call, which may throw CommFailure or Refusal.
 template <class Body>
 HcclResult guarded(Body body) {
   try {
     return body();
   } catch (const CommFailure& failure) {
     return report(failure);
+  } catch (const Refusal& refusal) {
+    cann::withMessage(refusal.result, cann::errorReport(refusal.code, refusal.text));
+    return refusal.result;
   }
 }
 

@@ -1,4 +1,4 @@
-// Making, querying, resuming and ending communicators, and HCCL's clocks and error reports.
+// Making, querying, resuming and ending communicators, and HCCL's error reports.
 #include <algorithm>
 #include <cstring>
 #include <future>
@@ -12,27 +12,6 @@ using namespace pgsim::cann;
 using namespace pgsim::hccl;
 
 namespace {
-
-constexpr int kDefaultConnectSeconds = 120;
-constexpr int kDefaultExecSeconds = 1836;
-
-// Zero means for ever.
-Timeout limitOf(double seconds) {
-  return seconds > 0
-             ? Timeout(std::chrono::duration_cast<Duration>(std::chrono::duration<double>(seconds)))
-             : std::nullopt;
-}
-
-Timeout limitFromEnvironment(const char* name, int otherwise) {
-  const char* text = std::getenv(name);
-  return limitOf(text != nullptr && *text != '\0' ? std::atof(text) : otherwise);
-}
-
-std::string describeExecTimeout() {
-  return errorReport("EI0002",
-                     "The wait execution of the Notify register times out. Reason: The Notify "
-                     "register has not received the Notify record from remote rank [unknown].");
-}
 
 HcclResult busyDevice() {
   withMessage(0, errorReport("EJ0001",
@@ -53,9 +32,16 @@ std::shared_ptr<Communicator> Comm::core() {
   return core_;
 }
 
-std::shared_ptr<Communicator> Comm::replaceCore(std::shared_ptr<Communicator> core) {
+std::shared_ptr<Communicator> Comm::takeCore() {
   const std::lock_guard lock(mutex_);
-  return std::exchange(core_, std::move(core));
+  return std::exchange(core_, nullptr);
+}
+
+// It is local: it waits for no peer, and keeps its links (HcclCommunicator::Resume, in hcomm).
+void Comm::resume() {
+  const auto stopped = core();
+  stopped->resume();
+  interruptionsSeen_ = stopped->device().health().interruptions();
 }
 
 Comm& commOf(HcclComm handle) {
@@ -70,10 +56,16 @@ HcclResult report(const CommFailure& failure) {
   const auto as = [](HcclResult result, const std::string& message) {
     return static_cast<HcclResult>(withMessage(result, message));
   };
+  // The texts follow hcomm's common/error_code/error_code.cc.
   switch (failure.code()) {
-    case CommError::SetupTimeout:
-      return as(HCCL_E_NOT_FOUND, errorReport("EI0006", "Getting socket times out. Reason: " +
-                                                            text + " (HCCL_CONNECT_TIMEOUT)."));
+    case CommError::JoinTimeout:
+      return as(HCCL_E_TIMEOUT, errorReport("EI0015",
+                                            "Failed to collect cluster information of the "
+                                            "communicator based on rootInfo detection. Reason: " +
+                                                text + " (HCCL_CONNECT_TIMEOUT)."));
+    case CommError::ConnectTimeout:
+      return as(HCCL_E_TIMEOUT, errorReport("EI0006", "Getting socket times out. Reason: " + text +
+                                                          " (HCCL_CONNECT_TIMEOUT)."));
     case CommError::LinkMismatch:
       return as(HCCL_E_PARA, errorReport("EI0005",
                                          "The arguments for collective communication are "
@@ -81,9 +73,16 @@ HcclResult report(const CommFailure& failure) {
                                              text));
     case CommError::BatchTimeout:
       return as(HCCL_E_TIMEOUT, text);
+    case CommError::OutOfMemory:
+      return as(HCCL_E_MEMORY, errorReport("EL0004", "Failed to allocate memory: " + text + "."));
     case CommError::Remote:
-    case CommError::LinkDown:
       return as(HCCL_E_REMOTE, text);
+    case CommError::LinkDown:
+    case CommError::Unanswered:
+      return as(HCCL_E_REMOTE,
+                errorReport("EI0013",
+                            "An error CQE occurred during operator execution. Peer information: " +
+                                text + "."));
     case CommError::System:
       return as(HCCL_E_SYSCALL, text);
     case CommError::Device:
@@ -127,14 +126,8 @@ HcclResult HcclCommInitRootInfoConfig(uint32_t size, const HcclRootInfo* root, u
     Injector::instance().reachCommInit();
     GroupId id;
     std::memcpy(&id, root->internal, sizeof id);
-    const bool hasOwnLimit = config != nullptr && config->hcclExecTimeOut >= 0;
-    const auto core = std::make_shared<Communicator>(
-        currentDevice(),
-        Communicator::Limits{limitFromEnvironment("HCCL_CONNECT_TIMEOUT", kDefaultConnectSeconds),
-                             hasOwnLimit
-                                 ? limitOf(config->hcclExecTimeOut)
-                                 : limitFromEnvironment("HCCL_EXEC_TIMEOUT", kDefaultExecSeconds),
-                             describeExecTimeout});
+    const auto core = std::make_shared<Communicator>(currentDevice(), rulesOfJob(config));
+    core->holdDeviceMemory(bufferBytesOf(config));
     core->join(id, static_cast<int>(size), static_cast<int>(rank));
     const bool named = config != nullptr && config->hcclCommName[0] != '\0';
     *handle = new Comm(core, named ? config->hcclCommName : "pgsim_" + std::to_string(id.nonce));
@@ -165,30 +158,26 @@ HcclResult HcclCommInitAll(uint32_t size, int32_t* ordinals, HcclComm* handles) 
     result = std::max(result, join.get());
   }
   for (uint32_t rank = 0; rank < size && result == HCCL_SUCCESS; ++rank) {
-    commOf(handles[rank]).hasLinks = true;  // One thread may then call for them all.
+    commOf(handles[rank]).connectsAtFirstUse = false;
   }
   return result;
 }
 
-// It is also torch_npu's only way to abort one.
+// It is also torch_npu's only way to abort one, but it ends no task that is on a stream
+// (HcclCommDestroy and ~HcclCommunicator, in hcomm). That takes a stop of the device.
 HcclResult HcclCommDestroy(HcclComm handle) {
   return guarded([&] {
-    if (const auto core = commOf(handle).replaceCore(nullptr)) {
-      core->abort();
+    const Ticket* ticket = TicketScope::current();
+    if (const auto core = commOf(handle).takeCore()) {
+      ticket != nullptr && ticket->op == kHandsOnAbort ? core->abort() : core->close();
     }
     return HCCL_SUCCESS;
   });
 }
 
-// After a stop the ranks are out of step, so they all move to fresh buffers.
 HcclResult HcclCommResume(HcclComm handle) {
   return guarded([&] {
-    const auto stopped = commOf(handle).core();
-    const auto fresh = std::make_shared<Communicator>(stopped->device(), stopped->limits());
-    stopped->dropBatches();
-    stopped->split(/*color=*/0, stopped->rank(), fresh.get());
-    commOf(handle).replaceCore(fresh);
-    commOf(handle).hasLinks = false;
+    commOf(handle).resume();
     return HCCL_SUCCESS;
   });
 }

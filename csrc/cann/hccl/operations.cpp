@@ -27,12 +27,52 @@ DataType dataTypeOf(HcclDataType type) {
   return kTypes[type];
 }
 
-Reduction reductionOf(HcclReduceOp op) {
+Reduction reductionOf(HcclReduceOp op, HcclDataType type) {
   static_assert(static_cast<int>(ReduceOp::Min) == HCCL_REDUCE_MIN);
   if (op > HCCL_REDUCE_MIN) {
     throw CommFailure(CommError::InvalidArgument, "unsupported reduction " + std::to_string(op));
   }
+  // HcclCommunicator::CheckReduceDataType, in hcomm.
+  if (op == HCCL_REDUCE_PROD && (type == HCCL_DATA_TYPE_INT16 || type == HCCL_DATA_TYPE_BFP16)) {
+    throw Refusal{HCCL_E_NOT_SUPPORT, "EI0003",
+                  "In [CheckReduceDataType], parameter [dataType] is invalid. Reason: a product "
+                  "takes neither int16 nor bfloat16."};
+  }
   return {static_cast<ReduceOp>(op)};
+}
+
+// HcclAlltoAll and HcomCheckAlltoAllVExternalMem, in hcomm.
+void requireApart(const void* input, const void* output) {
+  if (input == output && input != nullptr) {
+    throw CommFailure(CommError::InvalidArgument, "sendBuf and recvBuf cannot be same");
+  }
+}
+
+// Links are made for each new tag: one for each kind of collective, and one for each peer and
+// direction (HcclCommunicator::ExecOp). Their ends then compare the call's arguments
+// (RankConsistentcyChecker::CompareCmdInfo). The uneven forms have none that all ranks share.
+void requireLinks(const Communicator& core, std::optional<Kind> unevenForm, Batch& call) {
+  using With = Connection::With;
+  constexpr int kFirstUnevenTag = Connection::kMaxKinds / 2;
+  if (unevenForm) {
+    const int tag = kFirstUnevenTag + static_cast<int>(*unevenForm);
+    return core.require({With::Everyone, tag, 0, {0, 0, 0, static_cast<uint8_t>(tag), 0, 0}}, call);
+  }
+  for (const Collective& collective : call.collectives) {
+    if (collective.count != 0) {
+      core.require({With::Everyone, static_cast<int>(collective.kind), 0, signatureOf(collective)},
+                   call);
+    }
+  }
+  for (const Transfer& transfer : call.transfers) {
+    if (transfer.count != 0) {
+      core.require({transfer.direction == Direction::Send ? With::Receiver : With::Sender,
+                    transfer.peer,
+                    0,
+                    {0, transfer.count, 0, 0, static_cast<uint8_t>(transfer.type), 0}},
+                   call);
+    }
+  }
 }
 
 uint64_t entry(const void* counts, int rank) { return static_cast<const uint64_t*>(counts)[rank]; }
@@ -52,8 +92,12 @@ struct OpenGroup {
   int depth = 0;
   std::vector<Launch> launches;
 
+  // Throws CommFailure.
   void flush() {
     for (Launch& launch : std::exchange(launches, {})) {
+      if (!launch.batch.connections.empty()) {
+        launch.core->connect(launch.batch);
+      }
       launch.core->launch(*launch.stream, std::move(launch.batch));
     }
   }
@@ -69,7 +113,8 @@ void requireRank(int rank, const Communicator& core) {
 // `describe` gets the number of ranks and returns the call's work. `name` is the call's
 // torch.distributed name.
 template <class Describe>
-HcclResult enqueue(std::string_view name, HcclComm handle, aclrtStream stream, Describe describe) {
+HcclResult enqueue(std::string_view name, HcclComm handle, aclrtStream stream, Describe describe,
+                   std::optional<Kind> unevenForm = {}) {
   return guarded([&] {
     const auto core = commOf(handle).core();
     Batch call = describe(core->size());
@@ -82,12 +127,13 @@ HcclResult enqueue(std::string_view name, HcclComm handle, aclrtStream stream, D
     if (core->device().health().failed()) {
       return HCCL_SUCCESS;  // The next wait reports the failure, as it does for any dropped task.
     }
-    if (core->dropsBatches()) {
-      withMessage(0, "a stop cut this communicator's work short; resume or rebuild it first");
+    if (commOf(handle).isSuspended()) {
+      withMessage(0,
+                  "a stop of the device suspended this communicator; resume or rebuild it first");
       return HCCL_E_SUSPENDING;
     }
-    if (!call.collectives.empty() && !commOf(handle).hasLinks.exchange(true)) {
-      core->setUpLinks(signatureOf(call.collectives.front()));
+    if (commOf(handle).connectsAtFirstUse) {
+      requireLinks(*core, unevenForm, call);
     }
 
     auto launch = std::ranges::find(openGroup.launches, core, &OpenGroup::Launch::core);
@@ -107,8 +153,11 @@ HcclResult collective(std::string_view name, Kind kind, const void* input, const
                       uint64_t count, HcclDataType type, HcclReduceOp op, uint32_t root,
                       HcclComm handle, aclrtStream stream) {
   return enqueue(name, handle, stream, [&](int) {
-    return Batch{{{kind, input, const_cast<void*>(output), count, dataTypeOf(type), reductionOf(op),
-                   static_cast<int>(root)}},
+    if (kind == Kind::AllToAll && count != 0) {
+      requireApart(input, output);
+    }
+    return Batch{{{kind, input, const_cast<void*>(output), count, dataTypeOf(type),
+                   reductionOf(op, type), static_cast<int>(root)}},
                  {},
                  {}};
   });
@@ -127,10 +176,12 @@ HcclResult HcclGroupEnd() {
   if (openGroup.depth == 0) {
     return report({CommError::InvalidUsage, "HcclGroupEnd: not in a group call"});
   }
-  if (--openGroup.depth == 0) {
-    openGroup.flush();
-  }
-  return HCCL_SUCCESS;
+  return guarded([] {
+    if (--openGroup.depth == 0) {
+      openGroup.flush();
+    }
+    return HCCL_SUCCESS;
+  });
 }
 
 HcclResult HcclAllReduce(void* input, void* output, uint64_t count, HcclDataType type,
@@ -181,51 +232,61 @@ HcclResult HcclAlltoAll(const void* input, uint64_t count, HcclDataType type, co
 HcclResult HcclAllGatherV(void* input, uint64_t, void* output, const void* counts,
                           const void* offsets, HcclDataType type, HcclComm comm,
                           aclrtStream stream) {
-  return enqueue("all_gather_into_tensor", comm, stream, [&](int size) {
-    Batch batch;
-    for (int root = 0; root < size; ++root) {
-      batch.collectives.push_back({Kind::Broadcast,
-                                   input,
-                                   elementAt(output, entry(offsets, root), type),
-                                   entry(counts, root),
-                                   dataTypeOf(type),
-                                   {},
-                                   root});
-    }
-    return batch;
-  });
+  return enqueue(
+      "all_gather_into_tensor", comm, stream,
+      [&](int size) {
+        Batch batch;
+        for (int root = 0; root < size; ++root) {
+          batch.collectives.push_back({Kind::Broadcast,
+                                       input,
+                                       elementAt(output, entry(offsets, root), type),
+                                       entry(counts, root),
+                                       dataTypeOf(type),
+                                       {},
+                                       root});
+        }
+        return batch;
+      },
+      Kind::AllGather);
 }
 
 HcclResult HcclReduceScatterV(void* input, const void* counts, const void* offsets, void* output,
                               uint64_t, HcclDataType type, HcclReduceOp op, HcclComm comm,
                               aclrtStream stream) {
-  return enqueue("reduce_scatter_tensor", comm, stream, [&](int size) {
-    Batch batch;
-    for (int root = 0; root < size; ++root) {
-      batch.collectives.push_back({Kind::Reduce, elementAt(input, entry(offsets, root), type),
-                                   output, entry(counts, root), dataTypeOf(type), reductionOf(op),
-                                   root});
-    }
-    return batch;
-  });
+  return enqueue(
+      "reduce_scatter_tensor", comm, stream,
+      [&](int size) {
+        Batch batch;
+        for (int root = 0; root < size; ++root) {
+          batch.collectives.push_back({Kind::Reduce, elementAt(input, entry(offsets, root), type),
+                                       output, entry(counts, root), dataTypeOf(type),
+                                       reductionOf(op, type), root});
+        }
+        return batch;
+      },
+      Kind::ReduceScatter);
 }
 
 HcclResult HcclAlltoAllV(const void* input, const void* inputCounts, const void* inputOffsets,
                          HcclDataType inputType, const void* output, const void* outputCounts,
                          const void* outputOffsets, HcclDataType outputType, HcclComm comm,
                          aclrtStream stream) {
-  return enqueue("all_to_all_single", comm, stream, [&](int size) {
-    Batch batch;
-    for (int peer = 0; peer < size; ++peer) {
-      batch.transfers.push_back({Direction::Send, peer,
-                                 elementAt(input, entry(inputOffsets, peer), inputType),
-                                 entry(inputCounts, peer), dataTypeOf(inputType)});
-      batch.transfers.push_back({Direction::Receive, peer,
-                                 elementAt(output, entry(outputOffsets, peer), outputType),
-                                 entry(outputCounts, peer), dataTypeOf(outputType)});
-    }
-    return batch;
-  });
+  return enqueue(
+      "all_to_all_single", comm, stream,
+      [&](int size) {
+        Batch batch;
+        requireApart(input, output);
+        for (int peer = 0; peer < size; ++peer) {
+          batch.transfers.push_back({Direction::Send, peer,
+                                     elementAt(input, entry(inputOffsets, peer), inputType),
+                                     entry(inputCounts, peer), dataTypeOf(inputType)});
+          batch.transfers.push_back({Direction::Receive, peer,
+                                     elementAt(output, entry(outputOffsets, peer), outputType),
+                                     entry(outputCounts, peer), dataTypeOf(outputType)});
+        }
+        return batch;
+      },
+      Kind::AllToAll);
 }
 
 HcclResult HcclBatchSendRecv(HcclSendRecvItem* items, uint32_t count, HcclComm comm,
@@ -243,8 +304,8 @@ HcclResult HcclBatchSendRecv(HcclSendRecvItem* items, uint32_t count, HcclComm c
           {}};
     });
   }
-  HcclGroupEnd();
-  return result;
+  const HcclResult ended = HcclGroupEnd();
+  return result == HCCL_SUCCESS ? ended : result;
 }
 
 HcclResult HcclSend(void* data, uint64_t count, HcclDataType type, uint32_t peer, HcclComm comm,

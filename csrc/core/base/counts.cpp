@@ -11,6 +11,11 @@ std::optional<size_t> parseCount(std::string_view text) {
   return error == std::errc{} ? std::optional(value) : std::nullopt;
 }
 
+std::string_view textFromEnvironment(const char* name) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? "" : text;
+}
+
 std::optional<size_t> countFromEnvironment(const char* name) {
   const char* text = std::getenv(name);
   return text == nullptr ? std::nullopt : parseCount(text);

@@ -16,6 +16,12 @@ class Latch {
     }
   }
 
+  // Nothing may be waiting for it.
+  void reset() {
+    const std::lock_guard lock(mutex_);
+    open_ = false;
+  }
+
   bool isOpen() const { return open_; }
 
   // Returns whether the latch is open.

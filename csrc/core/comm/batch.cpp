@@ -31,6 +31,8 @@ bool Batch::take(const CollectiveEffect& effect, int rank, int size) {
 }
 
 void Batch::append(Batch call) {
+  launched = launched ? launched : std::move(call.launched);
+  std::ranges::move(call.connections, std::back_inserter(connections));
   std::ranges::move(call.parts, std::back_inserter(parts));
   std::ranges::move(call.collectives, std::back_inserter(collectives));
   std::ranges::move(call.transfers, std::back_inserter(transfers));
@@ -56,7 +58,6 @@ void Batch::applyDamage(Corruption::In side) const {
 }
 
 void Batch::traceAs(const TracedCall& call) {
-  call.addPart();
   parts.push_back(call);
   for (Collective& collective : collectives) {
     collective.traced = call;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/comm/bootstrap.h"
 #include "core/comm/collective_effect.h"
 #include "core/comm/collectives.h"
 #include "core/comm/transfers.h"
@@ -24,7 +25,9 @@ struct Batch {
     TracedCall traced{};
   };
   std::vector<Damage> damage{};
-  std::vector<TracedCall> parts{};  // One for each library call.
+  std::vector<TracedCall> parts{};        // One for each library call.
+  std::vector<Connection> connections{};  // Those that it needs and that are not yet made.
+  std::shared_ptr<Latch> launched{};
 
   // Turns `effect` into part of this call, made by `rank` of `size`. False if it is a corruption
   // and the call has no data for it.

@@ -67,10 +67,17 @@ size_t outputCountOf(const Collective& collective, int rank, int size) {
   return reads * collective.count * (pattern.reduces || pattern.writers == Who::Root ? 1 : size);
 }
 
+CollectiveRunner::CollectiveRunner(Endpoint& endpoint, uint64_t firstRound)
+    : endpoint_(endpoint), roundsFinished_(firstRound) {
+  signature_.sequence = firstRound;
+  endpoint_.self().roundsFinished = firstRound;
+  endpoint_.wakeAll();
+}
+
 // Ranks that disagree would need different numbers of rounds, so they find out in one of its own.
 std::optional<bool> CollectiveRunner::allRanksAgree() {
   sawMismatch_ = false;
-  const bool finished = round([](std::byte*) {}, {0, endpoint_.size()}, [] {});
+  const bool finished = round([](std::byte*) {}, {{0, endpoint_.size()}}, [] {});
   return finished ? std::optional(!sawMismatch_) : std::nullopt;
 }
 
@@ -81,7 +88,13 @@ bool CollectiveRunner::run(const Collective& collective) {
   signature_ = signatureOf(collective, signature_.sequence + 1);
 
   const size_t width = widthOf(collective.type);
-  if (endpoint_.settings().mismatchCorrupts) {
+  // A copy moves bytes, whatever their type (collTaskAppend, in NCCL's enqueue.cc).
+  if (collective.kind == CollectiveKind::Broadcast ||
+      collective.kind == CollectiveKind::AllGather) {
+    signature_.count *= width;
+    signature_.type = 0;
+  }
+  if (endpoint_.rules().mismatchCorrupts) {
     if (const std::optional<bool> agree = allRanksAgree(); agree != true) {
       if (agree) {
         fillWithGarbage(collective.output,
@@ -133,6 +146,30 @@ void CollectiveRunner::inspectOutput(const Collective& collective, Chunk chunk) 
   }
 }
 
+CollectiveRunner::Waits CollectiveRunner::waitsOf(const Collective& collective) const {
+  const Pattern pattern = patternOf(collective.kind);
+  const int size = endpoint_.size();
+  const int root = collective.root;
+  const bool isRoot = endpoint_.rank() == root;
+  Peers sources{0, size};
+  if (pattern.readers == Who::Root && !isRoot) {
+    sources = {0, 0};
+  } else if (pattern.writers == Who::Root) {
+    sources = {root, root + 1};
+  }
+  if (!endpoint_.rules().runsAhead) {
+    return {sources,
+            collective.kind == CollectiveKind::Scatter && !isRoot ? sources : Peers{0, size}};
+  }
+  // These two pass along the ring, from the root or from the rank after it (runRing, in NCCL's
+  // device/broadcast.h and reduce.h).
+  const int previous = (endpoint_.rank() + size - 1) % size;
+  const bool isRelayed =
+      collective.kind == CollectiveKind::Broadcast || collective.kind == CollectiveKind::Reduce;
+  return {sources, sources,
+          isRelayed && !isRoot && previous != root ? std::optional(previous) : std::nullopt};
+}
+
 bool CollectiveRunner::moveChunk(const Collective& collective, Chunk chunk) {
   const Pattern pattern = patternOf(collective.kind);
   const int size = endpoint_.size();
@@ -164,13 +201,12 @@ bool CollectiveRunner::moveChunk(const Collective& collective, Chunk chunk) {
     }
   };
 
-  Peers sources{0, size};
-  if (pattern.readers == Who::Root && !isRoot) {
-    sources = {0, 0};
-  } else if (pattern.writers == Who::Root) {
-    sources = {collective.root, collective.root + 1};
+  if (pattern.writers == Who::Everyone || isRoot) {
+    return round(write, waitsOf(collective), read);
   }
-  return round(pattern.writers == Who::Everyone || isRoot ? write : nullptr, sources, read);
+  // An empty slot tells a peer that waits for this rank that it has come.
+  const Writer announce = [](std::byte*) {};
+  return round(endpoint_.rules().runsAhead ? nullptr : announce, waitsOf(collective), read);
 }
 
 // Each rank reduces one part and then shares it, so the work grows with ranks and not with pairs.
@@ -187,14 +223,14 @@ bool CollectiveRunner::allReduceChunkInTwoRounds(const Collective& collective, C
              [&](std::byte* slot) {
                contribute(slot, input, chunk.count, collective.type, collective.reduction, size);
              },
-             {0, size},
+             {{0, size}},
              [&] {
                advanceIncoming(start(rank));
                combine(output + start(rank), incoming_, length(rank) / width, collective.type,
                        collective.reduction.op);
              }) &&
          round([&](std::byte* slot) { std::memcpy(slot, output + start(rank), length(rank)); },
-               {0, size},
+               {{0, size}},
                [&] {
                  for (int part = 0; part < size; ++part) {
                    std::memcpy(output + start(part), incoming_[part], length(part));
@@ -202,45 +238,66 @@ bool CollectiveRunner::allReduceChunkInTwoRounds(const Collective& collective, C
                });
 }
 
-bool CollectiveRunner::round(const Writer& write, Peers sources, const Reader& read) {
+bool CollectiveRunner::round(const Writer& write, const Waits& waits, const Reader& read) {
   const Segment& segment = endpoint_.segment();
+  NetworkWatch& network = endpoint_.network();
   const uint64_t number = roundsFinished_ + 1;
   const size_t index = number % kSlotCount;
 
-  const auto awaitPeer = [this](int peer, const auto& lacks) {
-    return endpoint_.await(peer, /*isRing=*/true, [&] { return !lacks(peer); }, lacks);
+  const auto awaitPeer = [this](int peer, Need need, const auto& lacks) {
+    return endpoint_.await(
+        peer, /*isRing=*/true, [&] { return !lacks(peer); },
+        [&](int other) { return lacks(other) ? need : Need::Nothing; });
   };
 
-  if (write) {
-    const auto stillReads = [&](int peer) {
-      return segment.state(peer).roundsFinished + kSlotCount < number;
-    };
-    for (int peer = 0; peer < segment.size(); ++peer) {
-      if (!awaitPeer(peer, stillReads)) {
-        return false;
-      }
+  const auto stillReads = [&](int peer) {
+    return segment.state(peer).roundsFinished + kSlotCount < number;
+  };
+  for (int peer = 0; write && peer < segment.size(); ++peer) {
+    if (!awaitPeer(peer, Need::Waits, stillReads)) {
+      return false;
     }
+  }
+
+  network.post();
+  const auto isHeldUpstream = [&](int peer) {
+    return peer == waits.upstream && (segment.state(peer).roundsFinished < number ||
+                                      !network.gotThrough(peer, network.postedAt()));
+  };
+  if (waits.upstream && !awaitPeer(*waits.upstream, Need::Asked, isHeldUpstream)) {
+    return false;
+  }
+  if (write) {
     write(segment.slot(endpoint_.rank(), index));
-    endpoint_.self().slots[index].signature = signature_;
-    endpoint_.self().slots[index].round = number;
+    auto& slot = endpoint_.self().slots[index];
+    slot.signature = signature_;
+    slot.writtenAt = network.postedAt();
+    slot.round = number;
     endpoint_.wakeAll();
   }
 
-  incoming_.clear();
-  const auto hasNotWritten = [&](int peer) {
-    return sources.first <= peer && peer < sources.end &&
-           segment.state(peer).slots[index].round != number;
+  // Data has arrived if both ends began the round before a link was cut.
+  const auto isMissing = [&](int peer) {
+    const auto& slot = segment.state(peer).slots[index];
+    return waits.awaited.first <= peer && peer < waits.awaited.end &&
+           (slot.round != number ||
+            (network.spansHosts() &&
+             !network.gotThrough(Endpoint::kAnyPeer,
+                                 std::max(slot.writtenAt, network.postedAt()))));
   };
-  for (int peer = sources.first; peer < sources.end; ++peer) {
-    if (!awaitPeer(peer, hasNotWritten)) {
+  for (int peer = waits.awaited.first; peer < waits.awaited.end; ++peer) {
+    if (!awaitPeer(peer, Need::Asked, isMissing)) {
       return false;
     }
     if (segment.state(peer).slots[index].signature != signature_) {
       sawMismatch_ = true;
-      if (!endpoint_.settings().mismatchCorrupts) {
+      if (!endpoint_.rules().mismatchCorrupts) {
         return endpoint_.hang();
       }
     }
+  }
+  incoming_.clear();
+  for (int peer = waits.sources.first; peer < waits.sources.end; ++peer) {
     incoming_.push_back(segment.slot(peer, index));
   }
   if (!incoming_.empty()) {

@@ -36,12 +36,13 @@ Signature signatureOf(const Collective& collective, uint64_t sequence = 0);
 size_t inputCountOf(const Collective& collective, int rank, int size);
 size_t outputCountOf(const Collective& collective, int rank, int size);
 
-// Runs one rank's side of collectives. A rank waits only for peers whose data it needs, or for room
-// in its ring. One that reads the data of a different collective hangs, unless the
-// settings ask for wrong values.
+// Runs one rank's side of collectives. A rank waits for the peers whose data it needs or passes on,
+// and for room in its ring. One that reads the data of a different collective hangs, unless the
+// rules ask for wrong values.
 class CollectiveRunner {
  public:
-  explicit CollectiveRunner(Endpoint& endpoint) : endpoint_(endpoint) {}
+  // Its rounds count on from `firstRound`. A peer that is short of that has not begun.
+  CollectiveRunner(Endpoint& endpoint, uint64_t firstRound);
 
   // False if aborted or out of time.
   bool run(const Collective& collective);
@@ -56,6 +57,11 @@ class CollectiveRunner {
     int first;
     int end;
   };
+  struct Waits {
+    Peers sources;
+    Peers awaited = sources;
+    std::optional<int> upstream{};  // A rank that must finish the round first.
+  };
   using Writer = std::function<void(std::byte* slot)>;
   using Reader = std::function<void()>;
 
@@ -64,15 +70,16 @@ class CollectiveRunner {
   // A chunk at a time, while it is in the cache.
   void inspectInput(const Collective& collective, Chunk chunk) const;
   void inspectOutput(const Collective& collective, Chunk chunk) const;
+  Waits waitsOf(const Collective& collective) const;
   bool moveChunk(const Collective& collective, Chunk chunk);
   bool allReduceChunkInTwoRounds(const Collective& collective, Chunk chunk);
-  // Fills this rank's slot if there is a `write`, and calls `read` with the slots of `sources` in
+  // Fills this rank's slot if there is a `write`, and calls `read` with the slots of its sources in
   // incoming_.
-  bool round(const Writer& write, Peers sources, const Reader& read);
+  bool round(const Writer& write, const Waits& waits, const Reader& read);
   void advanceIncoming(size_t bytes);
 
   Endpoint& endpoint_;
-  uint64_t roundsFinished_ = 0;
+  uint64_t roundsFinished_;
   Signature signature_{};
   bool sawMismatch_ = false;
   std::vector<const std::byte*> incoming_;

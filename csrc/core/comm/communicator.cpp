@@ -1,7 +1,6 @@
 #include "core/comm/communicator.h"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include "core/record/invariant.h"
@@ -9,43 +8,16 @@
 namespace pgsim {
 namespace {
 
-// Set-up sleeps on a word that all ranks share, so it looks for its own abort now and then.
-constexpr auto kAbortCheckInterval = std::chrono::milliseconds(50);
 constexpr int kNoColor = -1;
-enum Purpose { kDerive = -1, kLinks = -2 };
+// More than the rounds or messages of any run, so that counts after a resumption match none before.
+constexpr uint64_t kCountsPerResumption = uint64_t{1} << 40;
 
 struct Offer {
   const GroupId id;
   ~Offer() { SharedFile::withdraw(id); }
 };
 
-// Tells apart the exchanges of a communicator, some of which leave ranks out. Never zero.
-uint64_t exchangeTag(const std::vector<int>& kind, uint64_t ordinal) {
-  const std::string_view bytes(reinterpret_cast<const char*>(kind.data()),
-                               kind.size() * sizeof(int));
-  return (std::hash<std::string_view>{}(bytes) + ordinal) << 1 | 1;
-}
-
 }  // namespace
-
-template <class Predicate>
-void Communicator::awaitSetup(Predicate ready) {
-  auto& bell = endpoint_->segment().header().setupBell;
-  const TimePoint start = Clock::now();
-  const uint64_t interruptions = device_.health().interruptions();
-  for (uint32_t seen = bell; !ready(); seen = bell) {
-    if (aborted_ || (parent_ != nullptr && parent_->aborted_)) {
-      throw CommFailure(CommError::Internal, "the communicator was aborted during its set-up");
-    }
-    if (device_.health().interruptions() != interruptions) {
-      throw CommFailure(CommError::Device, "the device stopped during the communicator's set-up");
-    }
-    if (limits_.setup && Clock::now() - start >= *limits_.setup) {
-      throw CommFailure(CommError::SetupTimeout, "a peer did not come in time");
-    }
-    Clock::waitOnWord(bell, seen, kAbortCheckInterval);
-  }
-}
 
 void Communicator::join(const GroupId& id, int size, int rank) {
   if (size < 1 || size > kMaxSize || rank < 0 || rank >= size) {
@@ -54,68 +26,43 @@ void Communicator::join(const GroupId& id, int size, int rank) {
                           std::to_string(size) + " (pgsim allows " + std::to_string(kMaxSize) +
                           " ranks)");
   }
-  {
-    const std::lock_guard lock(mutex_);
-    PGSIM_ASSERT(!endpoint_);
-    endpoint_.emplace(id, size, rank, site_.settings, batchesDropped_,
-                      [this](const CommFailure& failure) { fail(failure); });
-  }
-  collectives_.emplace(*endpoint_);
-  transfers_.emplace(*endpoint_);
-  if (endpoint_->self().taken.exchange(1) != 0) {
-    throw CommFailure(CommError::InvalidUsage,
-                      "rank " + std::to_string(rank) + " has already joined this communicator");
-  }
-
-  const Offer offer{id};
-  SharedHeader& header = endpoint_->segment().header();
-  endpoint_->self().host = site_.host;
-  endpoint_->self().device = device_.index();
-  endpoint_->self().process = ProcessId::self();
-  if (++header.joined == static_cast<uint32_t>(size)) {
-    Clock::bumpAndWake(header.setupBell);
-  }
-  awaitSetup([&] { return header.joined == static_cast<uint32_t>(size); });
-  refuseSharedDevices();
-  endpoint_->findLinks(site_.job);
-  awaitLinks();
-}
-
-void Communicator::awaitLinks() {
-  awaitSetup([this, start = Clock::now()] {
-    if (const auto failure = endpoint_->linkFailure(Endpoint::kAnyPeer, start)) {
-      throw *failure;
+  try {
+    openSegment(id, size, rank);
+    const Offer offer{id};
+    bootstrap_->join(site_.job, site_.host, device_.index());
+  } catch (const CommFailure& failure) {
+    // Whoever made the id is gone, or gives up without a word to the ranks (bootstrapRoot, in
+    // NCCL's bootstrap.cc). Only a limit ends the wait for it.
+    const bool isRefused = failure.code() == CommError::Refused;
+    if (!isRefused && failure.code() != CommError::BadMembers) {
+      throw;
     }
-    return endpoint_->reaches(Endpoint::kAnyPeer);
-  });
-}
-
-void Communicator::refuseSharedDevices() const {
-  std::map<std::pair<int, int>, int> rankOnDevice;
-  for (int peer = 0; peer < size(); ++peer) {
-    const RankState& state = endpoint_->segment().state(peer);
-    const auto [first, isNew] = rankOnDevice.emplace(std::pair{state.host, state.device}, peer);
-    if (!isNew) {
-      throw CommFailure(CommError::SharedDevice, "rank " + std::to_string(first->second) +
-                                                     " and rank " + std::to_string(peer) +
-                                                     " both on device " +
-                                                     std::to_string(state.device));
+    const bool hearsRefusal = isRefused && rules_.refusalTime;
+    if (!hearsRefusal) {
+      std::fprintf(stderr, "pgsim: this rank cannot join its communicator: %s\n", failure.what());
     }
+    batchesDropped_.wait(hearsRefusal ? rules_.refusalTime : rules_.joinLimit);
+    throw hearsRefusal || aborted_ ? failure : CommFailure(CommError::JoinTimeout, failure.what());
   }
 }
 
-std::vector<int> Communicator::everyone() const {
-  std::vector<int> ranks(size());
-  std::iota(ranks.begin(), ranks.end(), 0);
-  return ranks;
+void Communicator::openSegment(const GroupId& id, int size, int rank) {
+  const std::lock_guard lock(mutex_);
+  PGSIM_ASSERT(!endpoint_);
+  endpoint_.emplace(id, size, rank, rules_, batchesDropped_,
+                    [this](const CommFailure& failure) { fail(failure); });
+  bootstrap_.emplace(*endpoint_, device_.health(),
+                     [this] { return aborted_ || (parent_ != nullptr && parent_->aborted_); });
+  collectives_.emplace(*endpoint_, 0);
+  transfers_.emplace(*endpoint_, 0);
 }
 
 void Communicator::split(int color, int key, Communicator* child) {
-  derive(everyone(), child == nullptr ? kNoColor : color, key, child);
+  derive(bootstrap_->everyone(), child == nullptr ? kNoColor : color, key, child);
 }
 
 void Communicator::shrink(std::vector<int> excluded, Communicator& child) {
-  std::vector<int> remaining = everyone();
+  std::vector<int> remaining = bootstrap_->everyone();
   std::erase_if(remaining, [&](int peer) { return std::ranges::count(excluded, peer) != 0; });
   if (std::ranges::count(remaining, rank()) == 0) {
     throw CommFailure(CommError::InvalidArgument, "an excluded rank must not take part in shrink");
@@ -123,39 +70,35 @@ void Communicator::shrink(std::vector<int> excluded, Communicator& child) {
   derive(remaining, /*color=*/0, /*key=*/0, &child);
 }
 
-// Goes round the streams, as the bootstrap network of a real library does, so that a stuck
-// collective does not hold it up.
-std::vector<Proposal> Communicator::exchange(const std::vector<int>& callers, int purpose,
-                                             const Proposal& mine) {
-  PGSIM_ASSERT(std::ranges::count(callers, rank()) == 1);
-  const Segment& segment = endpoint_->segment();
-  std::vector<int> kind = callers;
-  kind.push_back(purpose);
-  const uint64_t tag = exchangeTag(kind, ++exchangesByKind_[kind]);
-  auto& slot = endpoint_->self().proposals[exchanges_++ % 2];
-  slot.proposal = mine;
-  slot.tag = tag;
-  Clock::bumpAndWake(segment.header().setupBell);
-
-  std::vector<Proposal> proposals;
-  for (const int peer : callers) {
-    const auto& theirs = segment.state(peer).proposals;
-    awaitSetup([&] { return theirs[0].tag == tag || theirs[1].tag == tag; });
-    proposals.push_back(theirs[theirs[0].tag == tag ? 0 : 1].proposal);
+void Communicator::require(const Connection& connection, Batch& batch) const {
+  if (!bootstrap_->isConnected(connection)) {
+    batch.connections.push_back(connection);
   }
-  return proposals;
 }
 
-void Communicator::setUpLinks(const Signature& firstCollective) {
-  for (const Proposal& theirs : exchange(everyone(), kLinks, {0, 0, {}, firstCollective})) {
-    if (theirs.firstCollective != firstCollective) {
-      const bool sameCount = theirs.firstCollective.count == firstCollective.count;
-      throw CommFailure(CommError::LinkMismatch,
-                        sameCount
-                            ? "the operation, data type, reduction or root differs"
-                            : "parameter count, local " + std::to_string(firstCollective.count) +
-                                  ", remote " + std::to_string(theirs.firstCollective.count));
+void Communicator::connect(Batch& batch) {
+  std::set<std::pair<Connection::With, int>> seen;
+  std::vector<Connection> fresh;
+  size_t bytes = 0;
+  for (const Connection& connection : std::exchange(batch.connections, {})) {
+    if (seen.emplace(connection.with, connection.index).second) {
+      fresh.push_back(connection);
+      bytes += connection.deviceBytes;
     }
+  }
+  holdDeviceMemory(bytes);
+  for (const TracedCall& part : batch.parts) {
+    part.flag(CallRecord::kConnecting);
+  }
+  bootstrap_->connect(fresh);
+  for (const TracedCall& part : batch.parts) {
+    part.unflag(CallRecord::kConnecting);
+  }
+}
+
+void Communicator::holdDeviceMemory(size_t realBytes) {
+  if (realBytes != 0 && !deviceMemory_.emplace_back(device_.holdOverhead(realBytes))) {
+    throw CommFailure(CommError::OutOfMemory, "the device has no room for the library's buffers");
   }
 }
 
@@ -163,7 +106,7 @@ void Communicator::derive(const std::vector<int>& callers, int color, int key,
                           Communicator* child) {
   // Nobody knows yet who will be first in the new group, so everyone brings an id.
   const Offer offer{SharedFile::offer()};
-  const auto proposals = exchange(callers, kDerive, {color, key, offer.id, {}});
+  const auto proposals = bootstrap_->exchangeToDerive(callers, {color, key, offer.id, {}});
   std::map<std::pair<int, int>, GroupId> members;  // In order of key, then of rank.
   for (size_t i = 0; i < callers.size(); ++i) {
     if (proposals[i].color == color) {
@@ -198,19 +141,25 @@ struct Communicator::Flight {
 };
 
 void Communicator::launch(Stream& stream, Batch batch) {
-  PGSIM_ASSERT(collectives_ && transfers_);
+  PGSIM_ASSERT(collectives_ && transfers_ && batch.connections.empty());
+  for (const TracedCall& part : batch.parts) {
+    part.addPart();
+  }
+  if (batch.launched) {
+    batch.launched->open();
+  }
   ++inFlight_;
   ++activity_;
   std::shared_ptr<Flight> flight(new Flight{std::move(batch), inFlight_, activity_});
   {
-    const std::lock_guard lock(mutex_);
-    stream.waitFor(std::exchange(lastBatch_, flight->done));
+    const std::lock_guard lock(order_->mutex);
+    stream.waitFor(std::exchange(order_->lastBatch, flight->done));
   }
   // A batch that is cut short leaves the ranks out of step, so the later ones cannot run either.
   auto interrupt =
       device_.health().onInterruption([self = shared_from_this()] { self->dropBatches(); });
   stream.launch([this, interrupt = std::move(interrupt), flight = std::move(flight)] {
-    endpoint_->limitWaitsTo(limits_.batch);
+    endpoint_->limitWaitsTo(rules_.batchLimit);
     flight->succeeded = execute(flight->batch);
     if (flight->succeeded) {
       ++progress_;
@@ -219,7 +168,7 @@ void Communicator::launch(Stream& stream, Batch batch) {
         part.flag(CallRecord::kAborted);
       }
     } else if (!dropsBatches()) {
-      const CommFailure timeout(CommError::BatchTimeout, limits_.describeTimeout());
+      const CommFailure timeout(CommError::BatchTimeout, rules_.describeTimeout());
       fail(timeout);
       device_.health().fail(DeviceError::CommTimeout, timeout.what());
     }
@@ -255,12 +204,12 @@ bool Communicator::execute(const Batch& batch) {
 }
 
 std::shared_ptr<Latch> Communicator::lastBatch() {
-  const std::lock_guard lock(mutex_);
-  if (!lastBatch_) {
-    lastBatch_ = std::make_shared<Latch>();
-    lastBatch_->open();
+  const std::lock_guard lock(order_->mutex);
+  if (!order_->lastBatch) {
+    order_->lastBatch = std::make_shared<Latch>();
+    order_->lastBatch->open();
   }
-  return lastBatch_;
+  return order_->lastBatch;
 }
 
 void Communicator::abort() {
@@ -271,22 +220,20 @@ void Communicator::abort() {
 
 void Communicator::close() {
   const std::lock_guard lock(mutex_);
-  if (endpoint_) {
-    endpoint_->self().closed = true;
-    Clock::bumpAndWake(endpoint_->segment().header().setupBell);
+  if (bootstrap_) {
+    bootstrap_->close();
   }
 }
 
-void Communicator::awaitLocalPeers() {
-  auto& bell = endpoint_->segment().header().setupBell;
-  for (int peer = 0; peer < size(); ++peer) {
-    const RankState& state = endpoint_->segment().state(peer);
-    if (state.host == site_.host && state.process.pid != getpid()) {
-      for (uint32_t seen = bell; !aborted_ && !state.hasLeft(); seen = bell) {
-        Clock::waitOnWord(bell, seen, kAbortCheckInterval);
-      }
-    }
-  }
+void Communicator::resume() {
+  dropBatches();
+  lastBatch()->wait();
+  const uint64_t first = ++resumptions_ * kCountsPerResumption;
+  collectives_.emplace(*endpoint_, first);
+  transfers_.emplace(*endpoint_, first);
+  batchesDropped_.reset();
+  const std::lock_guard lock(mutex_);
+  failure_.reset();
 }
 
 void Communicator::dropBatches() {
@@ -302,11 +249,21 @@ void Communicator::fail(const CommFailure& failure) {
   const std::lock_guard lock(mutex_);
   if (!failure_) {
     failure_ = failure;
-    if (failure.code() == CommError::LinkDown) {
-      site_.job.log(events::kLinkFailed, failure.what());
-    } else if (failure.code() == CommError::Remote) {
-      site_.job.log(events::kPeerLost, failure.what());
-    }
+    record(failure);
+  }
+}
+
+void Communicator::record(const CommFailure& failure) const {
+  switch (failure.code()) {
+    case CommError::LinkDown:
+      return site_.job.log(events::kLinkFailed, failure.what());
+    case CommError::Remote:
+    case CommError::Unanswered:
+    case CommError::Closed:
+    case CommError::Refused:
+      return site_.job.log(events::kPeerLost, failure.what());
+    default:
+      return;
   }
 }
 

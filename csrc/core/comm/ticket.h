@@ -27,6 +27,9 @@ struct Ticket {
   std::shared_ptr<Latch> reachedLibrary{};
 };
 
+// The `op` of a ticket under which pgsim's own subclass aborts its group.
+constexpr std::string_view kHandsOnAbort = "abort";
+
 // While it lives, its ticket describes the library calls that its thread makes.
 class TicketScope {
  public:

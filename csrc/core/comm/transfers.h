@@ -19,12 +19,12 @@ struct Transfer {
 };
 
 // Runs one rank's sends and receives. Those given together progress together, but in order between
-// any two ranks. A receive that meets a send of another size or type hangs, unless the
-// settings ask for wrong values.
+// any two ranks. A receive that meets a send of another size, or one that is out of turn, hangs
+// unless the rules ask for wrong values.
 class TransferRunner {
  public:
-  explicit TransferRunner(Endpoint& endpoint)
-      : endpoint_(endpoint), reclaimed_(endpoint.size(), 0) {}
+  // Its counts start at `first`. A peer that is short of that has not begun.
+  TransferRunner(Endpoint& endpoint, uint64_t first);
 
   // False if aborted or out of time.
   bool run(std::span<const Transfer> transfers);
@@ -34,10 +34,13 @@ class TransferRunner {
     Transfer transfer;
     size_t totalBytes;
     size_t movedBytes = 0;
+    bool started = false;
     bool finished = false;
   };
 
+  Lane& laneOf(const Transfer& transfer) const;
   bool canAdvance(const Progress& progress) const;
+  Need needOf(const Transfer& blocked) const;
   void send(Progress& progress);
   void receive(Progress& progress);
   uint32_t takeBlock();

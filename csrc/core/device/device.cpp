@@ -4,28 +4,42 @@
 
 #include <algorithm>
 
-#include "core/record/invariant.h"
 #include "core/record/job.h"
 
 namespace pgsim {
 
+namespace {
+
+// Both are assumed. The first is about what torch's context takes on an H100.
+constexpr size_t kContextBytes = 512 << 20;
+constexpr double kSmallestRealDeviceBytes = 40.0 * (1 << 30);
+
+}  // namespace
+
 Device::Device(int index, size_t capacityBytes, MemoryMap& memoryMap)
-    : index_(index), capacityBytes_(capacityBytes), memoryMap_(memoryMap) {}
+    : index_(index), memory_(index, capacityBytes), memoryMap_(memoryMap) {}
 
 bool Device::charge(size_t bytes) {
-  size_t used = usedBytes_;
-  do {
-    if (bytes > capacityBytes_ - used) {
-      return false;
-    }
-  } while (!usedBytes_.compare_exchange_weak(used, used + bytes));
-  raiseTo(Job::instance().counter(counters::kPeakBytes, getpid(), index_), used + bytes);
+  if (!memory_.charge(bytes)) {
+    return false;
+  }
+  raiseTo(Job::instance().counter(counters::kPeakBytes, getpid(), index_),
+          allocatedBytes_ += bytes);
   return true;
 }
 
 void Device::refund(size_t bytes) {
-  const size_t used = usedBytes_.fetch_sub(bytes);
-  PGSIM_ASSERT(bytes <= used);
+  allocatedBytes_ -= bytes;
+  memory_.refund(bytes);
+}
+
+std::shared_ptr<void> Device::holdOverhead(size_t realBytes) {
+  const auto bytes =
+      static_cast<size_t>(realBytes * std::min(capacityBytes() / kSmallestRealDeviceBytes, 1.0));
+  if (!memory_.charge(bytes)) {
+    return nullptr;
+  }
+  return {this, [this, bytes](void*) { memory_.refund(bytes); }};
 }
 
 void* Device::allocate(size_t bytes) {
@@ -109,12 +123,15 @@ void Device::repair() {
   damaged_.clear();
 }
 
-bool Device::markInUse() {
-  if (inUse_ || inUse_.exchange(true)) {
-    return false;
+bool Device::makeContext() {
+  if (!inUse_) {
+    const std::lock_guard lock(mutex_);
+    if (!context_ && (context_ = holdOverhead(kContextBytes))) {
+      inUse_ = true;
+      ++Job::instance().counter(counters::kContexts);
+    }
   }
-  ++Job::instance().counter(counters::kContexts);
-  return true;
+  return inUse_;
 }
 
 std::vector<std::shared_ptr<Latch>> Device::recordAllStreams() {

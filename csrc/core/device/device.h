@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "core/device/device_memory.h"
 #include "core/device/memory_map.h"
 #include "core/device/stream.h"
 
@@ -17,8 +18,10 @@ class Device {
   int index() const { return index_; }
   DeviceHealth& health() const { return *health_; }
 
-  size_t capacityBytes() const { return capacityBytes_; }
-  size_t freeBytes() const { return capacityBytes_ - usedBytes_; }
+  size_t capacityBytes() const { return memory_.capacityBytes(); }
+  DeviceMemory& memory() { return memory_; }
+  // What this process's allocations hold.
+  size_t allocatedBytes() const { return allocatedBytes_; }
   // Null if the device is full.
   void* allocate(size_t bytes);
   // Waits for the device first. Fails if `base` is not a live allocation.
@@ -26,6 +29,9 @@ class Device {
   // Accounts for memory that the caller maps by itself.
   bool charge(size_t bytes);
   void refund(size_t bytes);
+  // Holds the memory that a library's own buffers would take, until the result is dropped. Null if
+  // the device is full. A device smaller than real ones gives up the same share, and not as much.
+  std::shared_ptr<void> holdOverhead(size_t realBytes);
 
   Stream& defaultStream() { return defaultStream_; }
   // A `blocking` stream and the default stream wait for each other.
@@ -43,8 +49,8 @@ class Device {
   std::vector<std::span<std::byte>> damagedRanges();
   void repair();
 
-  // Whether this process has a context on it. Marking returns true the first time.
-  bool markInUse();
+  // Makes this process's context on it, if it has none. Fails if the device has no room for one.
+  bool makeContext();
   bool inUse() const { return inUse_; }
 
  private:
@@ -54,15 +60,16 @@ class Device {
   };
 
   const int index_;
-  const size_t capacityBytes_;
+  DeviceMemory memory_;
   MemoryMap& memoryMap_;
   const std::shared_ptr<DeviceHealth> health_ = std::make_shared<DeviceHealth>();
-  std::atomic<size_t> usedBytes_{0};
+  std::atomic<size_t> allocatedBytes_{0};
   std::atomic<bool> inUse_{false};
   Stream defaultStream_{health_};
   std::atomic<bool> hasBlockingStreams_{false};
 
-  std::mutex mutex_;  // Guards the three below.
+  std::mutex mutex_;  // Guards the four below.
+  std::shared_ptr<void> context_;
   std::vector<std::span<std::byte>> damaged_;
   std::vector<OwnedStream> streams_;
   std::vector<std::shared_ptr<Latch>> endsOfDestroyedStreams_;

@@ -22,6 +22,10 @@ std::string_view describe(DeviceError error) {
       return "the loss of the device";
     case DeviceError::RetryFailed:
       return "a failed retry";
+    case DeviceError::SuspectMemory:
+      return "a suspected memory error";
+    case DeviceError::SuspectRemote:
+      return "a suspected error of a peer";
     default:
       return "a timeout";
   }
@@ -33,9 +37,9 @@ void DeviceHealth::fail(DeviceError error, std::string message) {
   PGSIM_ASSERT(error != DeviceError::None);
   std::unique_lock lock(mutex_);
   if (!failed_) {
-    Job::instance().log(
-        error == DeviceError::CommTimeout ? events::kDeviceTimeout : events::kDeviceFailed,
-        describe(error), message);
+    const bool isTimeout = error == DeviceError::CommTimeout || error == DeviceError::WaitTimeout;
+    Job::instance().log(isTimeout ? events::kDeviceTimeout : events::kDeviceFailed, describe(error),
+                        message);
     change(std::move(lock), {error, std::move(message), Clock::now()});
   }
 }

@@ -18,7 +18,10 @@ enum class DeviceError {
   Link,
   Lost,
   RetryFailed,
-  CommTimeout
+  SuspectMemory,
+  SuspectRemote,
+  CommTimeout,
+  WaitTimeout,  // A stream waited too long for an event.
 };
 
 // Whether a device runs its work. A failure or a stop drops all that is queued or running.

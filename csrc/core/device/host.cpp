@@ -40,7 +40,12 @@ std::optional<int> deviceNamed(std::string_view name, int deviceCount) {
 
 int thisHost() { return hostOfProcess; }
 
-void setThisHost(int host) { hostOfProcess = host; }
+void setThisHost(int host) {
+  hostOfProcess = host;
+  for (int index = 0; hostExists && index < Host::instance().deviceCount(); ++index) {
+    Host::instance().device(index).memory().followHost();
+  }
+}
 
 Host& Host::instance() {
   static Host& host = *[] {
@@ -123,14 +128,14 @@ bool Host::isLost(const Device& device) {
 
 Device* Host::mainDevice() {
   Device& device = **std::ranges::max_element(devices_, {}, [](const auto& candidate) {
-    return std::pair{candidate->capacityBytes() - candidate->freeBytes(), candidate->inUse()};
+    return std::pair{candidate->allocatedBytes(), candidate->inUse()};
   });
   return device.inUse() ? &device : nullptr;
 }
 
 std::string Host::uuidOf(int index) {
   char text[37];
-  std::snprintf(text, sizeof text, "%08x-7067-7369-6d00-000000000000", index);
+  std::snprintf(text, sizeof text, "%08x-7067-7369-6d00-%012x", index, thisHost());
   return text;
 }
 

@@ -7,8 +7,6 @@
 
 namespace pgsim {
 
-// The host that this process is on.
-int thisHost();
 void setThisHost(int host);
 
 // The simulated machine that this process runs on.

@@ -127,9 +127,15 @@ std::shared_ptr<Latch> Stream::record() {
   return latch;
 }
 
-void Stream::waitFor(std::shared_ptr<Latch> latch) {
+void Stream::waitFor(std::shared_ptr<Latch> latch, Timeout limit) {
   if (latch && !latch->isOpen()) {
-    push([latch = std::move(latch)] { latch->wait(); }, /*isKernel=*/false);
+    push(
+        [latch = std::move(latch), limit, health = health_] {
+          if (!latch->wait(limit)) {
+            health->fail(DeviceError::WaitTimeout);
+          }
+        },
+        /*isKernel=*/false);
   }
 }
 

@@ -33,8 +33,8 @@ class Stream {
 
   // Opens when everything launched so far has finished.
   std::shared_ptr<Latch> record();
-  // Later tasks wait until `latch` opens.
-  void waitFor(std::shared_ptr<Latch> latch);
+  // Later tasks wait until `latch` opens. A wait that outlasts `limit` fails the device.
+  void waitFor(std::shared_ptr<Latch> latch, Timeout limit = {});
   void synchronize();
   bool idle() const;
 

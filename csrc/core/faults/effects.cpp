@@ -5,6 +5,7 @@
 #include "core/device/host.h"
 #include "core/faults/store_outage.h"
 #include "core/transport/network.h"
+#include "core/transport/rules.h"
 
 namespace pgsim {
 
@@ -25,7 +26,7 @@ void installCoreEffects(Injector& injector) {
   });
   set("link_down", [](const Fault& fault) {
     Link(Job::instance(), fault.between.at(0), fault.between.at(1))
-        .cut(fault.duration, fault.detect);
+        .cut(fault.duration, fault.detect, networkOfJob() == Network::Tcp);
   });
   set("store_down", [](const Fault& fault) { takeStoreDown(fault.duration); });
 }

@@ -84,7 +84,7 @@ struct Fault {
   int exitCode = 1;
   bool holdsGil = false;
   std::vector<int> between;
-  Duration detect{};
+  Timeout detect;
 
   // All its fields as JSON, for the effects that are written in Python.
   std::string json;

@@ -176,9 +176,7 @@ void Injector::reachLibraryCall(std::string_view op, Communicator& communicator,
   GroupLabel& label = communicator.label();
   if (Ticket* ticket = TicketScope::current()) {
     label = ticket->group;
-    if (ticket->reachedLibrary) {
-      ticket->reachedLibrary->open();
-    }
+    call.launched = ticket->reachedLibrary;
     std::erase_if(ticket->effects, [&](const CollectiveEffect& effect) {
       return call.take(effect, communicator.rank(), communicator.size());
     });

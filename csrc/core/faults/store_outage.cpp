@@ -1,9 +1,11 @@
 #include "core/faults/store_outage.h"
 
 #include <dlfcn.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <algorithm>
@@ -11,7 +13,7 @@
 #include <span>
 
 #include "core/base/rebind.h"
-#include "core/record/outage.h"
+#include "core/transport/network.h"
 
 namespace pgsim {
 namespace {
@@ -21,6 +23,8 @@ constexpr auto kDeafInterval = std::chrono::milliseconds(20);
 
 decltype(&epoll_pwait) nextEpollPwait;
 decltype(&poll) nextPoll;
+decltype(&connect) nextConnect;
+std::atomic<bool> followsLinks{false};
 
 Outage storeOutage() { return Outage(Job::instance().counter(counters::kStoreDownUntil)); }
 
@@ -38,9 +42,45 @@ bool servesStore() {
   return serves;
 }
 
-bool isSocket(int descriptor) {
+// Zero if it is not a socket of the Internet's kinds.
+int portOf(int descriptor, decltype(&getsockname) nameOf) {
+  sockaddr_in6 address{};
+  socklen_t length = sizeof address;
+  const bool isKnown = nameOf(descriptor, reinterpret_cast<sockaddr*>(&address), &length) == 0 &&
+                       (address.sin6_family == AF_INET || address.sin6_family == AF_INET6);
+  return isKnown ? ntohs(address.sin6_port) : 0;  // Both kinds have it in the same place.
+}
+
+std::optional<int> placeOf(int64_t process) {
+  const int64_t oneMore = Job::instance().counter(counters::kHostOfProcess, process);
+  return oneMore == 0 ? std::nullopt : std::optional<int>(oneMore - 1);
+}
+
+bool comesOverACutLink(int descriptor) {
+  Job& job = Job::instance();
+  const int port = followsLinks ? portOf(descriptor, getpeername) : 0;
+  const auto client =
+      port == 0 ? std::nullopt : placeOf(job.counter(counters::kProcessOfPort, port));
+  // A launcher that serves every host stands for the first one's.
+  const int server = placeOf(getpid()).value_or(0);
+  return client && client != server && Link(job, *client, server).cutsSockets();
+}
+
+bool isUnheard(int descriptor) {
   struct stat status{};
-  return fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode);
+  return (storeOutage().lasts() && fstat(descriptor, &status) == 0 && S_ISSOCK(status.st_mode)) ||
+         comesOverACutLink(descriptor);
+}
+
+// All hosts share one loopback, so only its port tells a server where a connection comes from.
+int notingConnect(int descriptor, const sockaddr* address, socklen_t length) {
+  const int result = nextConnect(descriptor, address, length);
+  const int savedErrno = errno;
+  if (const int port = portOf(descriptor, getsockname); port != 0) {
+    Job::instance().counter(counters::kProcessOfPort, port) = getpid();
+  }
+  errno = savedErrno;
+  return result;
 }
 
 int asIfInterrupted() {
@@ -52,12 +92,12 @@ int asIfInterrupted() {
 int deafEpollPwait(int set, epoll_event* events, int room, int timeout, const sigset_t* mask) {
   const bool serves = servesStore();
   const int ready = nextEpollPwait(set, events, room, timeout, mask);
-  if (ready <= 0 || !serves || !storeOutage().lasts()) {
+  if (ready <= 0 || !serves) {
     return ready;
   }
   const auto heard =
       std::remove_if(events, events + ready,
-                     [](const epoll_event& event) { return isSocket(event.data.fd); }) -
+                     [](const epoll_event& event) { return isUnheard(event.data.fd); }) -
       events;
   return heard != 0 ? static_cast<int>(heard) : asIfInterrupted();
 }
@@ -69,11 +109,11 @@ int deafEpollWait(int set, epoll_event* events, int room, int timeout) {
 int deafPoll(pollfd* descriptors, nfds_t count, int timeout) {
   const bool serves = servesStore();
   int ready = nextPoll(descriptors, count, timeout);
-  if (ready <= 0 || !serves || !storeOutage().lasts()) {
+  if (ready <= 0 || !serves) {
     return ready;
   }
   for (pollfd& descriptor : std::span(descriptors, count)) {
-    if (descriptor.revents != 0 && isSocket(descriptor.fd)) {
+    if (descriptor.revents != 0 && isUnheard(descriptor.fd)) {
       descriptor.revents = 0;
       --ready;
     }
@@ -83,7 +123,11 @@ int deafPoll(pollfd* descriptors, nfds_t count, int timeout) {
 
 }  // namespace
 
-void prepareStoreOutage() {
+void prepareStoreOutage(bool ofLinks) {
+  if (ofLinks && !followsLinks.exchange(true)) {
+    nextConnect = reinterpret_cast<decltype(&connect)>(dlsym(RTLD_DEFAULT, "connect"));
+    pgsim_rebind_function("connect", reinterpret_cast<void*>(notingConnect));
+  }
   nextEpollPwait = reinterpret_cast<decltype(&epoll_pwait)>(dlsym(RTLD_DEFAULT, "epoll_pwait"));
   nextPoll = reinterpret_cast<decltype(&poll)>(dlsym(RTLD_DEFAULT, "poll"));
   pgsim_rebind_function("epoll_pwait", reinterpret_cast<void*>(deafEpollPwait));

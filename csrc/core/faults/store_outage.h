@@ -6,8 +6,9 @@
 
 namespace pgsim {
 
-// Call in each process that may host a TCPStore, once torch is loaded.
-void prepareStoreOutage();
+// Call in each process that may host a TCPStore, once torch is loaded. `ofLinks` also
+// makes it deaf to the clients behind a cut link, and then those must call it too.
+void prepareStoreOutage(bool ofLinks);
 void takeStoreDown(Timeout duration);
 
 }  // namespace pgsim

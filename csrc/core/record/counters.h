@@ -48,6 +48,13 @@ struct Family {
   COUNTER(kSeq, "seq", 1)                         \
   COUNTER(kInFlight, "in_flight", 1)              \
   COUNTER(kPeakBytes, "peak_bytes", 2)            \
+  COUNTER(kDeviceUsers, "users", 2)               \
+  COUNTER(kDeviceUserId, "user_id", 3)            \
+  COUNTER(kDeviceUserBytes, "user_bytes", 3)      \
+  COUNTER(kProcessOfPort, "process_of_port", 1)   \
+  COUNTER(kHostOfProcess, "host_of", 1)           \
+  COUNTER(kHostDownUntil, "down_until/host", 1)   \
+  COUNTER(kLinkCarriesSockets, "sockets/link", 2) \
   COUNTER(kStoreDownUntil, "down_until/store", 0) \
   COUNTER(kDeviceBusyUntil, "down_until/busy", 2) \
   COUNTER(kDeviceLostUntil, "down_until/lost", 2) \

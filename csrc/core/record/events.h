@@ -50,6 +50,7 @@ struct Kind {
   EVENT(kMoment, "moment", Number{"rank"}, Text{"key"}, Number{"step"}, Text{"phase"},           \
         Text{"call"}, Text{"op"})                                                                \
   EVENT(kSurveyCut, "survey_cut", Number{"rank"})                                                \
+  EVENT(kFirstLaunch, "first_launch", Text{"op"})                                                \
   EVENT(kTimer, "timer", Number{"process"}, Text{"thread"}, Number{"milliseconds"})              \
   EVENT(kAwaited, "awaited", Number{"process"}, Text{"what"})                                    \
   EVENT(kError, "error", Text{"message"})                                                        \

@@ -80,6 +80,12 @@ void TracedCall::flag(CallRecord::Flag flag) const {
   }
 }
 
+void TracedCall::unflag(CallRecord::Flag flag) const {
+  if (*this) {
+    record_->flags &= ~flag;
+  }
+}
+
 Trace& Trace::instance() {
   static Trace& trace = *[] {
     pthread_atfork(nullptr, nullptr, [] { new (&instance()) Trace; });

@@ -31,8 +31,9 @@ struct CallRecord {
     kRefused = 4,  // It threw before it reached the device, and so gave up its position.
     kNonFiniteInput = 8,
     kHasFingerprint = 16,
-    kIsWeights = 32,  // No call, but the parameters after an optimizer's step.
-    kAborted = 64,    // Its stream went on as if it had completed.
+    kIsWeights = 32,    // No call, but the parameters after an optimizer's step.
+    kAborted = 64,      // Its stream went on as if it had completed.
+    kConnecting = 128,  // The library is holding the host while it connects.
   };
 
   std::atomic<int64_t> serial;  // From 1. It publishes the plain fields.
@@ -68,6 +69,7 @@ class TracedCall {
   // For a change to the result after it was seen.
   void amendFingerprint(uint64_t change) const;
   void flag(CallRecord::Flag flag) const;
+  void unflag(CallRecord::Flag flag) const;
 
  private:
   friend class Trace;

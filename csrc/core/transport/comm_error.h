@@ -13,11 +13,17 @@ enum class CommError {
   InvalidArgument,
   InvalidUsage,
   Remote,
+  OutOfMemory,   // The device has no room for the library's buffers.
   LinkDown,      // The network gave up on a cut link.
+  Unanswered,    // The network gave up on a peer that has gone.
+  Closed,        // A peer's socket closed.
+  Refused,       // A peer had left before this rank came to connect to it.
   SharedDevice,  // Two ranks are on one device.
-  SetupTimeout,  // A peer did not come within Limits::setup.
-  LinkMismatch,  // The ranks' first collectives differ.
-  BatchTimeout,  // A batch did not finish within Limits::batch.
+  BadMembers,    // The ranks disagree on the size, or two have one rank.
+  JoinTimeout,   // These three are the limits in Rules.
+  ConnectTimeout,
+  BatchTimeout,
+  LinkMismatch,  // The calls that make a connection differ.
 };
 
 // A failure that the vendor's interface turns into its own result code and last-error text.

@@ -10,25 +10,35 @@ Link::Link(Job& job, int oneHost, int otherHost)
     : ends_(std::minmax(oneHost, otherHost)),
       outage_(job.counter(counters::kLinkDownUntil, ends_.first, ends_.second)),
       cutAt_(job.counter(counters::kLinkCutAt, ends_.first, ends_.second)),
-      detect_(job.counter(counters::kLinkDetect, ends_.first, ends_.second)) {}
+      detect_(job.counter(counters::kLinkDetect, ends_.first, ends_.second)),
+      carriesSockets_(job.counter(counters::kLinkCarriesSockets, ends_.first, ends_.second)) {}
 
-void Link::cut(Timeout duration, Duration detect) {
+void Link::cut(Timeout duration, Timeout detect, bool carriesSockets) {
   PGSIM_ASSERT(ends_.first != ends_.second);
   if (!isCut()) {
     cutAt_ = Outage::ticksOf(Clock::now());
   }
-  detect_ = detect.count();
+  detect_ = detect ? detect->count() : -1;
+  carriesSockets_ = carriesSockets;
   outage_.start(duration);
 }
 
-bool Link::hasFailedFor(TimePoint start) const {
-  return isCut() &&
-         Outage::ticksOf(Clock::now()) >= std::max(Outage::ticksOf(start), cutAt_.load()) + detect_;
+bool Link::hasFailedFor(TimePoint start, Timeout retries) const {
+  if (detect_ >= 0) {
+    retries = Duration(detect_);
+  }
+  return isCut() && retries &&
+         Outage::ticksOf(Clock::now()) >=
+             std::max(Outage::ticksOf(start), cutAt_.load()) + retries->count();
 }
 
 std::string Link::describe() const {
   return "the link between hosts " + std::to_string(ends_.first) + " and " +
          std::to_string(ends_.second) + " was cut by pgsim";
+}
+
+bool isHostDown(Job& job, int host) {
+  return Outage(job.counter(counters::kHostDownUntil, host)).lasts();
 }
 
 std::vector<Link> linksAmong(Job& job, const std::set<int>& hosts) {

@@ -11,21 +11,27 @@ class Link {
  public:
   Link(Job& job, int oneHost, int otherHost);
 
-  void cut(Timeout duration, Duration detect);
+  // `detect`, if given, replaces the ends' own retries. `carriesSockets` says whether the store and
+  // Gloo use this link too, and not a network of their own.
+  void cut(Timeout duration, Timeout detect, bool carriesSockets);
   bool isCut() const { return outage_.lasts(); }
+  bool cutsSockets() const { return isCut() && carriesSockets_ != 0; }
+  bool hasDropped(TimePoint sentAt) const { return isCut() && Outage::ticksOf(sentAt) >= cutAt_; }
   bool endsAt(int host) const { return host == ends_.first || host == ends_.second; }
   bool joins(int one, int other) const { return one != other && endsAt(one) && endsAt(other); }
   // Whether an end that has needed it since `start` has run out of retries.
-  bool hasFailedFor(TimePoint start) const;
+  bool hasFailedFor(TimePoint start, Timeout retries) const;
   std::string describe() const;
 
  private:
   std::pair<int, int> ends_;
   Outage outage_;
   Counter& cutAt_;
-  Counter& detect_;
+  Counter& detect_;  // Negative if the ends decide.
+  Counter& carriesSockets_;
 };
 
+bool isHostDown(Job& job, int host);
 std::vector<Link> linksAmong(Job& job, const std::set<int>& hosts);
 
 }  // namespace pgsim

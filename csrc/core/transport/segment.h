@@ -8,13 +8,15 @@
 
 #include "core/base/process_id.h"
 #include "core/transport/network.h"
-#include "core/transport/settings.h"
+#include "core/transport/rules.h"
 #include "core/transport/shared_file.h"
 
 namespace pgsim {
 
-// Collectives move in rounds, through a ring of slots on each rank.
-constexpr size_t kSlotCount = 4;
+// Collectives move in rounds, through a ring of slots on each rank. A connection of NCCL has
+// as many steps (NCCL_STEPS, in its include/device.h), and a small message takes one.
+constexpr size_t kSlotCount = 8;
+constexpr size_t kMessagesInFlight = 8;
 constexpr size_t kSlotBytes = 256 << 10;
 
 // Sends move in blocks, which a rank takes from one pool for all its peers.
@@ -33,12 +35,12 @@ struct Signature {
   bool operator==(const Signature&) const = default;
 };
 
-// What a rank tells its peers outside the streams: to derive a communicator, or to set up links.
+// What a rank tells its peers outside the streams: to derive a communicator, or to connect.
 struct Proposal {
   int color;
   int key;
   GroupId id;
-  Signature firstCollective;
+  Signature firstCall;
 };
 
 struct alignas(64) SharedHeader {
@@ -56,6 +58,7 @@ struct alignas(64) RankState {
   int32_t host;
   int32_t device;
   ProcessId process;
+  std::atomic<bool> isLeaving;
   std::atomic<bool> closed;
 
   bool hasLeft() const { return closed || !process.isAlive(); }
@@ -64,6 +67,7 @@ struct alignas(64) RankState {
   struct {
     std::atomic<uint64_t> round;  // Counted from 1.
     Signature signature;
+    TimePoint writtenAt;
   } slots[kSlotCount];
 
   // Two, because a rank can be one exchange ahead of the slowest reader.
@@ -76,11 +80,20 @@ struct alignas(64) RankState {
 // The blocks in flight from one rank to another.
 struct Lane {
   struct Entry {
+    uint64_t message;  // Its place among the pair's messages, empty ones included.
     uint64_t messageBytes;
     uint32_t block;
-    uint8_t type;
+  };
+  struct End {
+    std::atomic<bool> hasCome;  // To connect.
+    Signature first;
   };
 
+  End sender;
+  End receiver;
+  std::atomic<uint64_t> messagesSent;
+  std::atomic<uint64_t> messagesReceived;
+  std::atomic<TimePoint> askedAt;  // Set while a receiver on another host waits.
   std::atomic<uint64_t> sent;
   std::atomic<uint64_t> received;
   Entry entries[kLaneDepth];
@@ -88,10 +101,10 @@ struct Lane {
 
 class Segment {
  public:
-  Segment(const GroupId& id, int size, const Settings& settings)
+  Segment(const GroupId& id, int size, const Rules& rules)
       : size_(size),
         // A lane holds two buffered sends.
-        blockBytes_(std::max(kMinBlockBytes, settings.bufferedSendBytes / (kLaneDepth / 2))),
+        blockBytes_(std::max(kMinBlockBytes, rules.bufferedSendBytes / (kLaneDepth / 2))),
         lanesAt_(sizeof(SharedHeader) + size_ * sizeof(RankState)),
         slotsAt_((lanesAt_ + size_ * size_ * sizeof(Lane) + kSlotBytes) / kSlotBytes * kSlotBytes),
         blocksAt_(slotsAt_ + size_ * kSlotCount * kSlotBytes),

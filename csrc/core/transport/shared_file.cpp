@@ -38,7 +38,7 @@ std::string memfdName(uint64_t nonce) { return "pgsim-" + std::to_string(nonce);
 }
 
 [[noreturn]] void throwSizeMismatch() {
-  throw CommFailure(CommError::InvalidUsage, "the ranks disagree on the communicator's size");
+  throw CommFailure(CommError::BadMembers, "the ranks disagree on the communicator's size");
 }
 
 // Process ids and descriptor numbers are reused, so only the name proves that this is our file.
@@ -89,9 +89,8 @@ std::shared_ptr<SharedFile> SharedFile::map(const GroupId& id, size_t bytes) {
   }
   if (!leadsTo("/proc/self/fd/" + std::to_string(descriptor.get()), id.nonce)) {
     Job::instance().log(events::kIdRefused, id.pid);
-    throw CommFailure(CommError::Remote,
-                      "socketPollConnect: connect to process " + std::to_string(id.pid) +
-                          " returned Connection refused: the communicator id is stale");
+    throw CommFailure(CommError::Refused,
+                      "process " + std::to_string(id.pid) + " (the communicator id is stale)");
   }
 
   struct stat status{};

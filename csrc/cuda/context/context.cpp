@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/counts.h"
 #include "core/record/job.h"
 
 namespace pgsim::cuda {
@@ -53,10 +54,13 @@ cudaError_t enterContext(int ordinal) {
   if (!isVisible(ordinal)) {
     return visibleDevices().empty() ? cudaErrorNoDevice : cudaErrorInvalidDevice;
   }
-  if (!hasContext(ordinal) && Host::isLost(*visibleDevices()[ordinal])) {
-    return cudaErrorDevicesUnavailable;
-  }
-  if (visibleDevices()[ordinal]->markInUse()) {
+  if (Device& device = *visibleDevices()[ordinal]; !device.inUse()) {
+    if (Host::isLost(device)) {
+      return cudaErrorDevicesUnavailable;
+    }
+    if (!device.makeContext()) {
+      return cudaErrorMemoryAllocation;
+    }
     // The child would have the streams but not their threads.
     pthread_atfork(nullptr, nullptr, [] { forkedWithContext = true; });
   }
@@ -76,6 +80,11 @@ Stream& streamForWork(cudaStream_t handle) {
   const auto [device, stream] = resolve(handle);
   device.orderWithDefaultStream(stream);
   return stream;
+}
+
+bool launchesBlock() {
+  static const bool blocks = countFromEnvironment("CUDA_LAUNCH_BLOCKING") == 1;
+  return blocks;
 }
 
 cudaError_t stickyError(const Device& device) {

@@ -17,6 +17,8 @@ namespace pgsim::cuda {
 
 // An H100's, as far as they are reported.
 constexpr int kComputeMajor = 9;
+constexpr int kMultiprocessors = 132;
+constexpr int kThreadsPerMultiprocessor = 2048;
 constexpr int kClockKilohertz = 1980000;
 constexpr char kDeviceName[] = "pgsim simulated GPU";
 
@@ -28,7 +30,7 @@ int ordinalOf(const Device& device);
 int& currentOrdinal();
 bool hasContext(int ordinal);
 // Makes the device's context on first use. Returns the error that ends the call, if there is one:
-// no such device, a sticky error, or a context inherited through fork.
+// no such device, no room on it, a sticky error, or a context inherited through fork.
 cudaError_t enterContext(int ordinal);
 Device& currentDevice();
 
@@ -39,6 +41,9 @@ inline bool isDefault(cudaStream_t handle) {
 CUstream_st resolve(cudaStream_t handle);
 // The stream, ready to be given work.
 Stream& streamForWork(cudaStream_t handle);
+
+// Whether CUDA_LAUNCH_BLOCKING makes each launch wait for its kernel.
+bool launchesBlock();
 
 cudaError_t stickyError(const Device& device);
 

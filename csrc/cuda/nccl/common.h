@@ -12,11 +12,12 @@ struct ncclComm {
     ncclDataType_t type;
   };
 
-  ncclComm(pgsim::Device& device, bool blocking)
-      : core(std::make_shared<pgsim::Communicator>(device)), blocking(blocking) {}
+  // `parent` gives what a null `config` leaves open.
+  ncclComm(pgsim::Device& device, const ncclConfig_t* config, const ncclComm* parent = nullptr);
 
   const std::shared_ptr<pgsim::Communicator> core;
   const bool blocking;
+  const bool sharesWithChildren;
   // While this is above zero the communicator's state is ncclInProgress.
   std::atomic<int> unfinishedJobs{0};
   std::atomic<bool> joined{false};
@@ -38,7 +39,11 @@ void retire(ncclComm_t handle);
 Comm find(ncclComm_t handle);
 // Also throws if the communicator is still being set up or has failed.
 Comm findReady(ncclComm_t handle);
-std::vector<Comm> allOn(const Device& device);
+
+// From the job's variables.
+Rules rulesOfJob();
+Connection connectionOfCollectives();
+Connection connectionOf(const Transfer& transfer);
 
 // Keeps the failure's text for ncclGetLastError, and returns its code.
 ncclResult_t report(const CommFailure& failure);
@@ -65,7 +70,8 @@ class CallGroup {
  public:
   // Work that can block the host, such as joining or draining. It may throw CommFailure.
   struct Job {
-    std::vector<Comm> comms;  // In progress while it runs, and failed if it fails.
+    std::vector<Comm>
+        comms;  // In progress while it runs, and failed if it fails and does not block.
     bool blocking;
     std::function<void()> run;
   };
@@ -74,8 +80,6 @@ class CallGroup {
   static ncclResult_t call(const std::function<void(CallGroup&)>& body);
   static void start();
   static ncclResult_t end();
-  // Whether another thread is between ncclGroupStart and ncclGroupEnd.
-  static bool isOpenElsewhere();
 
   Batch& batchFor(const Comm& comm, cudaStream_t stream);
   void add(Job job) { jobs_.push_back(std::move(job)); }
@@ -89,7 +93,8 @@ class CallGroup {
 
   static CallGroup& current();
   ncclResult_t runJobs();
-  void launchBatches();
+  void connectAndLaunch();
+  static void launchAll(std::vector<Launch>& launches);
 
   int depth_ = 0;
   ncclResult_t firstError_ = ncclSuccess;

@@ -1,6 +1,7 @@
 // Making, querying and ending communicators.
 #include <cstring>
 
+#include "core/base/counts.h"
 #include "core/faults/injector.h"
 #include "cuda/nccl/common.h"
 
@@ -15,12 +16,25 @@ GroupId groupIdOf(const ncclUniqueId& id) {
   return group;
 }
 
-bool isBlocking(const ncclConfig_t* config, bool otherwise) {
-  if (const char* forced = std::getenv("NCCL_COMM_BLOCKING")) {
-    return std::strcmp(forced, "0") != 0;
+// The variable wins, but only with 0 or 1. A child inherits only if it is given no configuration
+// (parseCommConfig and envConfigOverride, in NCCL's init.cc).
+bool switchOf(const char* variable, const ncclConfig_t* config, int ncclConfig_t::* field,
+              std::optional<bool> inherited, bool otherwise) {
+  if (const auto forced = countFromEnvironment(variable); forced && *forced <= 1) {
+    return *forced == 1;
   }
-  return config == nullptr || config->blocking == NCCL_CONFIG_UNDEF_INT ? otherwise
-                                                                        : config->blocking != 0;
+  if (config == nullptr) {
+    return inherited.value_or(otherwise);
+  }
+  return config->*field == NCCL_CONFIG_UNDEF_INT ? otherwise : config->*field != 0;
+}
+
+void finishJoining(ncclComm& comm) {
+  if (Batch first; countFromEnvironment("NCCL_RUNTIME_CONNECT") == 0) {
+    comm.core->require(connectionOfCollectives(), first);
+    comm.core->connect(first);
+  }
+  comm.joined = true;
 }
 
 void enterContextOrThrow(int ordinal) {
@@ -35,12 +49,11 @@ ncclResult_t initRank(ncclComm_t* handle, int size, const ncclUniqueId& id, int 
   return CallGroup::call([&](CallGroup& group) {
     enterContextOrThrow(ordinal);
     Injector::instance().reachCommInit();
-    const auto comm =
-        std::make_shared<ncclComm>(*cuda::visibleDevices()[ordinal], isBlocking(config, true));
+    const auto comm = std::make_shared<ncclComm>(*cuda::visibleDevices()[ordinal], config);
     *handle = adopt(comm);
     group.add({{comm}, comm->blocking, [=] {
                  comm->core->join(groupIdOf(id), size, rank);
-                 comm->joined = true;
+                 finishJoining(*comm);
                }});
   });
 }
@@ -52,27 +65,43 @@ void addDerivation(CallGroup& group, const Comm& parent, ncclComm_t* handle, boo
   if (takesPart) {
     Injector::instance().reachCommInit();
   }
-  const bool childBlocks = isBlocking(config, parent->blocking);
+  const auto child = takesPart
+                         ? std::make_shared<ncclComm>(parent->core->device(), config, parent.get())
+                         : nullptr;
   group.add({{parent}, parent->blocking, [=] {
                if (!takesPart) {
                  derive(nullptr);
                  return;
                }
-               const auto child = std::make_shared<ncclComm>(parent->core->device(), childBlocks);
+               // They then share one stream (ncclCommInitChildComm, in NCCL's init.cc).
+               if (parent->sharesWithChildren && !parent->revoked) {
+                 child->core->shareOrderWith(*parent->core);
+               }
                derive(child->core.get());
-               child->joined = true;
+               finishJoining(*child);
                std::atomic_ref<ncclComm_t>(*handle).store(adopt(child));
              }});
 }
 
-void addDrain(CallGroup& group, const Comm& comm, bool blocking) {
-  group.add({{comm}, blocking, [comm] {
-               comm->core->lastBatch()->wait();
-               comm->core->close();
-             }});
+// From 2.31.2 commDestroySync begins with a barrier among the host's ranks, which has no limit
+// (pytorch/pytorch#194775, and the symbols of 2.32.3).
+void drain(Communicator& core) {
+  core.lastBatch()->wait();
+  if (NCCL_VERSION_CODE >= 23102 && !core.dropsBatches()) {
+    core.bootstrap().meetLocalPeers();
+  }
+  core.close();
 }
 
 }  // namespace
+
+ncclComm::ncclComm(Device& device, const ncclConfig_t* config, const ncclComm* parent)
+    : core(std::make_shared<Communicator>(device, rulesOfJob())),
+      blocking(switchOf("NCCL_COMM_BLOCKING", config, &ncclConfig_t::blocking,
+                        parent ? std::optional(parent->blocking) : std::nullopt, true)),
+      sharesWithChildren(
+          switchOf("NCCL_COMM_SPLIT_SHARE_RESOURCES", config, &ncclConfig_t::splitShare,
+                   parent ? std::optional(parent->sharesWithChildren) : std::nullopt, false)) {}
 
 extern "C" {
 
@@ -128,9 +157,15 @@ ncclResult_t ncclCommShrink(ncclComm_t handle, int* excluded, int excludedCount,
   return CallGroup::call([&](CallGroup& group) {
     require(excluded != nullptr && excludedCount > 0, CommError::InvalidArgument,
             "ncclCommShrink : no rank to exclude");
+    // It frees the parent's kernels before it looks at its state, and then lowers the flag again
+    // (ncclCommShrink, in NCCL's init.cc).
+    const bool aborts = (flags & NCCL_SHRINK_ABORT) != 0;
+    if (aborts) {
+      find(handle)->core->dropBatches();
+    }
     const Comm parent = findReady(handle);
-    if ((flags & NCCL_SHRINK_ABORT) != 0) {
-      parent->core->dropBatches();
+    if (aborts) {
+      parent->core->resume();
     }
     addDerivation(group, parent, child, true, config,
                   [parent, ranks = std::vector(excluded, excluded + excludedCount)](
@@ -146,38 +181,51 @@ ncclResult_t ncclCommFinalize(ncclComm_t handle) {
     const Comm comm = findReady(handle);
     require(!comm->finalized.exchange(true), CommError::InvalidArgument,
             "the communicator has already been finalized");
-    addDrain(group, comm, comm->blocking);
+    group.add({{comm}, comm->blocking, [comm] { drain(*comm->core); }});
   });
 }
 
-ncclResult_t ncclCommRevoke(ncclComm_t handle, int) {
+ncclResult_t ncclCommRevoke(ncclComm_t handle, int flags) {
+  if (handle == nullptr) {
+    return ncclSuccess;
+  }
   return CallGroup::call([&](CallGroup& group) {
+    require(flags == NCCL_REVOKE_DEFAULT, CommError::InvalidArgument,
+            "ncclCommRevoke takes no flags");
     const Comm comm = find(handle);
     require(!comm->finalized.exchange(true), CommError::InvalidArgument,
             "the communicator has already been finalized or revoked");
     comm->revoked = true;
     comm->core->dropBatches();
-    addDrain(group, comm, comm->blocking);
+    group.add({{comm}, comm->blocking, [comm] { drain(*comm->core); }});
   });
 }
 
-// NCCL's proxy thread serves the host's other ranks, and is joined only when they have let go.
+// Destroy and abort both end in commFree, in NCCL's init.cc. It joins the proxy thread, which lives
+// until the host's other ranks have let go of its memory. Then it calls cudaFreeHost, which waits
+// for all of the device's work (NVIDIA/nccl#1013).
 ncclResult_t ncclCommDestroy(ncclComm_t handle) {
   if (handle == nullptr) {
     return ncclSuccess;
   }
   return CallGroup::call([&](CallGroup& group) {
     const Comm comm = findReady(handle);
-    addDrain(group, comm, /*blocking=*/true);
-    group.add({{}, /*blocking=*/true, [comm] {
-                 comm->core->awaitLocalPeers();
+    group.add({{comm}, /*blocking=*/true, [comm] {
+                 Communicator& core = *comm->core;
+                 if (!comm->finalized) {
+                   drain(core);
+                 }
+                 if (core.bootstrap().hasConnections()) {
+                   core.bootstrap().awaitLocalPeers(/*endsOnAbort=*/true);
+                 }
+                 core.device().synchronize();
                  retire(comm.get());
                }});
   });
 }
 
-// Freeing its buffers waits for the device, and so for other communicators' stuck work. Aborting
-// all in one group avoids that, but torch opens that group on one thread and aborts on another.
+// Aborts in one group all raise their flags before any waits. But a group belongs to one thread
+// (ncclGroupDepth, in NCCL's group.cc), and torch aborts each process group on a thread of its own.
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
   if (handle == nullptr) {
     return ncclSuccess;
@@ -185,11 +233,14 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
   return CallGroup::call([&](CallGroup& group) {
     const Comm comm = find(handle);
     comm->core->abort();
-    const auto awaited =
-        CallGroup::isOpenElsewhere() ? std::vector{comm} : allOn(comm->core->device());
-    for (const Comm& other : awaited) {
-      group.add({{}, /*blocking=*/true, [last = other->core->lastBatch()] { last->wait(); }});
-    }
+    group.add({{}, /*blocking=*/true, [comm] {
+                 // An aborted proxy drops its peers only with cuMem host memory (ncclProxyService).
+                 if (countFromEnvironment("NCCL_CUMEM_HOST_ENABLE") == 0 && comm->joined &&
+                     comm->core->bootstrap().hasConnections()) {
+                   comm->core->bootstrap().awaitLocalPeers(/*endsOnAbort=*/false);
+                 }
+                 comm->core->device().synchronize();
+               }});
     retire(handle);
   });
 }

@@ -9,10 +9,6 @@
 namespace pgsim::nccl {
 namespace {
 
-// By ncclGroupStart, and not by a lone call.
-std::atomic<int> groupsOpenInProcess{0};
-thread_local int groupsOpenOnThread = 0;
-
 ncclResult_t runJob(const CallGroup::Job& job) {
   ncclResult_t result = ncclSuccess;
   try {
@@ -20,7 +16,8 @@ ncclResult_t runJob(const CallGroup::Job& job) {
   } catch (const CommFailure& failure) {
     result = report(failure);
     for (const Comm& comm : job.comms) {
-      comm->core->fail(failure);
+      // Only then is it kept as the communicator's state (groupCleanup, in NCCL's group.cc).
+      comm->blocking ? comm->core->record(failure) : comm->core->fail(failure);
     }
   }
   for (const Comm& comm : job.comms) {
@@ -54,8 +51,6 @@ CallGroup& CallGroup::current() {
 
 void CallGroup::start() { ++current().depth_; }
 
-bool CallGroup::isOpenElsewhere() { return groupsOpenInProcess > groupsOpenOnThread; }
-
 ncclResult_t CallGroup::call(const std::function<void(CallGroup&)>& body) {
   start();
   CallGroup& group = current();
@@ -78,7 +73,7 @@ ncclResult_t CallGroup::end() {
   if (group.firstError_ != ncclSuccess) {
     return group.firstError_;
   }
-  const ncclResult_t launched = guarded([&] { group.launchBatches(); });
+  const ncclResult_t launched = guarded([&] { group.connectAndLaunch(); });
   return launched == ncclSuccess ? group.runJobs() : launched;
 }
 
@@ -96,12 +91,37 @@ Batch& CallGroup::batchFor(const Comm& comm, cudaStream_t handle) {
   return launch->batch;
 }
 
-// A communicator's calls become one batch, which all the streams that they named wait for.
-void CallGroup::launchBatches() {
+// Connecting blocks the host, and comes before any launch (groupLaunch, in NCCL's group.cc).
+void CallGroup::connectAndLaunch() {
+  std::vector<Comm> connecting;
   for (const Launch& launch : launches_) {
     requireMatchedSelfTransfers(launch.batch, launch.comm->core->rank());
+    if (!launch.batch.connections.empty()) {
+      connecting.push_back(launch.comm);
+    }
   }
-  for (Launch& launch : launches_) {
+  if (connecting.empty()) {
+    return launchAll(launches_);
+  }
+  const bool blocking = connecting.front()->blocking;
+  add({std::move(connecting), blocking, [launches = std::move(launches_)]() mutable {
+         // Side by side, because one thread may drive several ranks of the same communicator.
+         std::vector<std::future<void>> connections;
+         for (Launch& launch : launches) {
+           if (!launch.batch.connections.empty()) {
+             const auto policy = launches.size() == 1 ? std::launch::deferred : std::launch::async;
+             connections.push_back(
+                 std::async(policy, [&launch] { launch.comm->core->connect(launch.batch); }));
+           }
+         }
+         std::ranges::for_each(connections, &std::future<void>::get);
+         launchAll(launches);
+       }});
+}
+
+// A communicator's calls become one batch, which all the streams that they named wait for.
+void CallGroup::launchAll(std::vector<Launch>& launches) {
+  for (Launch& launch : launches) {
     Stream& first = *launch.streams.front();
     const auto others = std::span(launch.streams).subspan(1);
     for (Stream* other : others) {
@@ -110,6 +130,11 @@ void CallGroup::launchBatches() {
     launch.comm->core->launch(first, std::move(launch.batch));
     for (Stream* other : others) {
       other->waitFor(launch.comm->core->lastBatch());
+    }
+  }
+  for (const Launch& launch : launches) {
+    if (cuda::launchesBlock()) {
+      launch.streams.front()->synchronize();
     }
   }
 }
@@ -145,19 +170,11 @@ ncclResult_t CallGroup::runJobs() {
 extern "C" {
 
 ncclResult_t ncclGroupStart() {
-  ++pgsim::nccl::groupsOpenInProcess;
-  ++pgsim::nccl::groupsOpenOnThread;
   pgsim::nccl::CallGroup::start();
   return ncclSuccess;
 }
 
-ncclResult_t ncclGroupEnd() {
-  if (pgsim::nccl::groupsOpenOnThread > 0) {
-    --pgsim::nccl::groupsOpenOnThread;
-    --pgsim::nccl::groupsOpenInProcess;
-  }
-  return pgsim::nccl::CallGroup::end();
-}
+ncclResult_t ncclGroupEnd() { return pgsim::nccl::CallGroup::end(); }
 
 // Ends the group, so that the calls after the refusal are not swallowed by it.
 ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t*) {

@@ -1,4 +1,5 @@
 // Collectives, sends and receives.
+#include <algorithm>
 #include <cstring>
 
 #include "core/faults/injector.h"
@@ -32,7 +33,7 @@ Reduction reductionOf(const ncclComm& comm, ncclRedOp_t op, ncclDataType_t type)
   return found->second.reduction;
 }
 
-// `describe` checks the call's own arguments and returns its Collective or Transfer. `name` is the
+// `describe` checks the call's own arguments and adds its work to a batch. `name` is the
 // call's torch.distributed name.
 template <class Describe>
 ncclResult_t enqueue(std::string_view name, ncclComm_t handle, int rootOrPeer, cudaStream_t stream,
@@ -52,12 +53,13 @@ ncclResult_t enqueue(std::string_view name, ncclComm_t handle, int rootOrPeer, c
                                                         " (root should be in the 0.." +
                                                         std::to_string(core.size()) + " range)");
     }
-    const auto operation = describe(*comm);
     Batch call;
-    if constexpr (std::is_same_v<decltype(operation), const Transfer>) {
-      call.transfers.push_back(operation);
-    } else {
-      call.collectives.push_back(operation);
+    describe(*comm, call);
+    if (std::ranges::any_of(call.collectives, &Collective::count)) {
+      core.require(connectionOfCollectives(), call);
+    }
+    for (const Transfer& transfer : call.transfers) {
+      core.require(connectionOf(transfer), call);
     }
     Injector::instance().reachLibraryCall(name, core, call);
     group.batchFor(comm, stream).append(std::move(call));
@@ -67,9 +69,34 @@ ncclResult_t enqueue(std::string_view name, ncclComm_t handle, int rootOrPeer, c
 ncclResult_t collective(std::string_view name, CollectiveKind kind, const void* input, void* output,
                         size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
                         ncclComm_t handle, cudaStream_t stream) {
-  return enqueue(name, handle, root, stream, [&](const ncclComm& comm) {
-    return Collective{kind, input, output, count, dataTypeOf(type), reductionOf(comm, op, type),
-                      root};
+  return enqueue(name, handle, root, stream, [&](const ncclComm& comm, Batch& call) {
+    call.collectives.push_back(
+        {kind, input, output, count, dataTypeOf(type), reductionOf(comm, op, type), root});
+  });
+}
+
+// All-to-all, gather and scatter are sends and receives (taskAppend, in NCCL's enqueue.cc). With
+// no `receiver` every rank receives, and with no `sender` every rank sends.
+ncclResult_t exchange(std::string_view name, const void* input, void* output, size_t count,
+                      ncclDataType_t type, std::optional<int> sender, std::optional<int> receiver,
+                      ncclComm_t handle, cudaStream_t stream) {
+  const int root = sender.value_or(receiver.value_or(0));
+  return enqueue(name, handle, root, stream, [&](const ncclComm& comm, Batch& call) {
+    const int rank = comm.core->rank();
+    const auto add = [&](Transfer::Direction direction, int peer, const void* buffer,
+                         size_t share) {
+      auto* data = static_cast<std::byte*>(const_cast<void*>(buffer));
+      call.transfers.push_back({direction, peer, data + share * count * widthOf(dataTypeOf(type)),
+                                count, dataTypeOf(type)});
+    };
+    for (int peer = 0; count != 0 && peer < comm.core->size(); ++peer) {
+      if (sender.value_or(rank) == rank && receiver.value_or(peer) == peer) {
+        add(Transfer::Direction::Send, peer, input, receiver ? 0 : peer);
+      }
+      if (receiver.value_or(rank) == rank && sender.value_or(peer) == peer) {
+        add(Transfer::Direction::Receive, peer, output, sender ? 0 : peer);
+      }
+    }
   });
 }
 
@@ -114,34 +141,31 @@ ncclResult_t ncclAllGather(const void* input, void* output, size_t count, ncclDa
 
 ncclResult_t ncclAlltoAll(const void* input, void* output, size_t count, ncclDataType_t type,
                           ncclComm_t comm, cudaStream_t stream) {
-  return collective("all_to_all_single", CollectiveKind::AllToAll, input, output, count, type,
-                    ncclSum, 0, comm, stream);
+  return exchange("all_to_all_single", input, output, count, type, {}, {}, comm, stream);
 }
 
 ncclResult_t ncclGather(const void* input, void* output, size_t count, ncclDataType_t type,
                         int root, ncclComm_t comm, cudaStream_t stream) {
-  return collective("gather_into_tensor", CollectiveKind::Gather, input, output, count, type,
-                    ncclSum, root, comm, stream);
+  return exchange("gather_into_tensor", input, output, count, type, {}, root, comm, stream);
 }
 
 ncclResult_t ncclScatter(const void* input, void* output, size_t count, ncclDataType_t type,
                          int root, ncclComm_t comm, cudaStream_t stream) {
-  return collective("scatter", CollectiveKind::Scatter, input, output, count, type, ncclSum, root,
-                    comm, stream);
+  return exchange("scatter", input, output, count, type, root, {}, comm, stream);
 }
 
 ncclResult_t ncclSend(const void* data, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
-  return enqueue("send", comm, peer, stream, [&](const ncclComm&) {
-    return Transfer{Transfer::Direction::Send, peer, const_cast<void*>(data), count,
-                    dataTypeOf(type)};
+  return enqueue("send", comm, peer, stream, [&](const ncclComm&, Batch& call) {
+    call.transfers.push_back(
+        {Transfer::Direction::Send, peer, const_cast<void*>(data), count, dataTypeOf(type)});
   });
 }
 
 ncclResult_t ncclRecv(void* data, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
-  return enqueue("recv", comm, peer, stream, [&](const ncclComm&) {
-    return Transfer{Transfer::Direction::Receive, peer, data, count, dataTypeOf(type)};
+  return enqueue("recv", comm, peer, stream, [&](const ncclComm&, Batch& call) {
+    call.transfers.push_back({Transfer::Direction::Receive, peer, data, count, dataTypeOf(type)});
   });
 }
 

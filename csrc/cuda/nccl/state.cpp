@@ -20,6 +20,7 @@ ncclResult_t resultOf(CommError error) {
     case CommError::None:
       return ncclSuccess;
     case CommError::Device:
+    case CommError::OutOfMemory:
       return ncclUnhandledCudaError;
     case CommError::System:
       return ncclSystemError;
@@ -29,28 +30,43 @@ ncclResult_t resultOf(CommError error) {
       return ncclInvalidArgument;
     case CommError::InvalidUsage:
     case CommError::SharedDevice:
+    case CommError::BadMembers:
     case CommError::LinkMismatch:
       return ncclInvalidUsage;
     case CommError::Remote:
     case CommError::LinkDown:
-    case CommError::SetupTimeout:
+    case CommError::Unanswered:
+    case CommError::Closed:
+    case CommError::Refused:
+    case CommError::JoinTimeout:
+    case CommError::ConnectTimeout:
     case CommError::BatchTimeout:
       return ncclRemoteError;
   }
   __builtin_unreachable();
 }
 
-// Jobs match on the vendor's wording. Where that has changed, this holds the old and the new.
+// Jobs match on the vendor's wording, which is that of 2.30.7 unless it says otherwise.
 std::string wordingOf(const CommFailure& failure) {
   std::string text = failure.what();
   switch (failure.code()) {
     case CommError::SharedDevice:
+      // The first sentence is that of earlier versions, which most reports quote.
       return "Duplicate GPU detected : " + text.insert(text.rfind("device"), "CUDA ") +
              ". Multiple Ranks are using the same GPU/Partition.";
+    case CommError::OutOfMemory:
+      return "Cuda failure 2 'out of memory'";
+    case CommError::Closed:
+      return "socketProgress: Connection closed by remote peer " + text;
+    case CommError::Refused:
+      return "socketPollConnect: connect to " + text +
+             " returned Connection refused, exceeded error retry count";
     case CommError::LinkDown:
-      return "NET/IB: Got completion from peer (" + text +
-             ") with status=IBV_WC_RETRY_EXC_ERR(12) vendor_err=129, that is with status=12 vendor "
-             "err 129";
+    case CommError::Unanswered:
+      return networkOfJob() == Network::Tcp
+                 ? "socketProgressOpt: Call to send to " + text + " failed : Connection timed out"
+                 : "NET/IB: Got completion from peer " + text +
+                       " with status=IBV_WC_RETRY_EXC_ERR(12) vendor_err=129";
     default:
       return text;
   }
@@ -75,17 +91,6 @@ Comm find(ncclComm_t handle) {
     throw CommFailure(CommError::InvalidArgument, "comm argument is NULL or has been destroyed");
   }
   return found->second;
-}
-
-std::vector<Comm> allOn(const Device& device) {
-  const std::lock_guard lock(registry().mutex);
-  std::vector<Comm> found;
-  for (const auto& [handle, comm] : registry().comms) {
-    if (&comm->core->device() == &device) {
-      found.push_back(comm);
-    }
-  }
-  return found;
 }
 
 Comm findReady(ncclComm_t handle) {

@@ -87,12 +87,12 @@ NvmlResult nvmlDeviceGetUUID(Device* device, char* uuid, unsigned length) {
 }
 
 NvmlResult nvmlDeviceGetMemoryInfo(Device* device, NvmlMemory* memory) {
-  const size_t free = device->freeBytes();
+  const size_t free = device->memory().freeBytes();
   *memory = {device->capacityBytes(), free, device->capacityBytes() - free};
   return kSuccess;
 }
 
-// torch lists other users of a device in its out-of-memory message. Each process has its own.
+// torch lists other users of a device in its out-of-memory message, and copes with none.
 NvmlResult nvmlDeviceGetComputeRunningProcesses(Device*, unsigned* count, void*) {
   *count = 0;
   return kSuccess;

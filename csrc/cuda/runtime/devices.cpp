@@ -19,10 +19,10 @@ cudaDeviceProp propertiesOf(const Device& device) {
   properties.major = kComputeMajor;
   properties.totalGlobalMem = device.capacityBytes();
   properties.pciBusID = device.index() + 1;
-  properties.multiProcessorCount = 132;
+  properties.multiProcessorCount = kMultiprocessors;
   properties.warpSize = 32;
   properties.maxThreadsPerBlock = 1024;
-  properties.maxThreadsPerMultiProcessor = 2048;
+  properties.maxThreadsPerMultiProcessor = kThreadsPerMultiprocessor;
   properties.maxBlocksPerMultiProcessor = 32;
   properties.regsPerBlock = properties.regsPerMultiprocessor = 65536;
   properties.sharedMemPerBlock = 48 << 10;

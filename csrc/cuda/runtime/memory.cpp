@@ -10,6 +10,10 @@ namespace {
 
 using RangeKind = MemoryRange::Kind;
 
+// NVIDIA's page on API synchronization says that a copy from pageable memory may wait for its
+// stream. This size is from its programming guide, on concurrent execution.
+constexpr size_t kMostStagedBytes = 64 << 10;
+
 MemoryMap& memoryMap() { return Host::instance().memoryMap(); }
 
 bool isPageable(const void* pointer) { return !memoryMap().find(pointer); }
@@ -36,7 +40,7 @@ cudaError_t cudaFree(void* pointer) {
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return inContext([&] {
-    *free = currentDevice().freeBytes();
+    *free = currentDevice().memory().freeBytes();
     *total = currentDevice().capacityBytes();
     return cudaSuccess;
   });
@@ -92,8 +96,8 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
   return cudaSuccess;
 }
 
-// Pageable memory may be gone once the call returns: a source is staged, and a target is waited
-// for.
+// Pageable memory may be gone once the call returns: a small source is staged, and anything else is
+// waited for.
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind,
                             cudaStream_t handle) {
   return inContext([&] {
@@ -102,7 +106,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     }
     Stream& stream = streamForWork(handle);
     const Stream::Task copy = [=] { std::memmove(to, from, bytes); };
-    if (isPageable(to)) {
+    if (isPageable(to) || (bytes > kMostStagedBytes && isPageable(from))) {
       stream.launchBrief(copy);
       return cudaStreamSynchronize(handle);
     }

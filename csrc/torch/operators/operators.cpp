@@ -4,6 +4,7 @@
 #include <ATen/core/Generator.h>
 #include <ATen/ops/empty.h>
 
+#include "core/record/job.h"
 #include "torch/operators/host_allocator.h"
 
 namespace pgsim {
@@ -27,12 +28,14 @@ bool resultDependsOnValues(const c10::OperatorHandle& op) {
                       "aten::segment_reduce", "aten::histc"});
 }
 
-bool mayStayOnHost(const c10::OperatorHandle& op, const c10::Argument& argument,
-                   const c10::IValue& value, const at::Tensor& tensor) {
+bool mayStayOnHost(const c10::OperatorHandle& op, const KernelRules& rules,
+                   const c10::Argument& argument, const c10::IValue& value,
+                   const at::Tensor& tensor) {
   if (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) {
     return false;
   }
-  return tensor.dim() == 0 || value.isOptionalTensorList() || argument.name() == "scalars" ||
+  return (tensor.dim() == 0 && (rules.takesHostScalars || argument.kwarg_only())) ||
+         value.isOptionalTensorList() || argument.name() == "scalars" ||
          (isOneOf(op, {"aten::_ctc_loss", "aten::_ctc_loss_backward"}) &&
           argument.name().ends_with("_lengths")) ||
          (isOneOf(op, {"aten::bernoulli_"}) && argument.name() == "p");
@@ -95,6 +98,7 @@ bool launchesNoKernel(const c10::OperatorHandle& op) {
 HostKernel::HostKernel(const DeviceBackend& backend, const c10::OperatorHandle& op)
     : backend_(backend),
       op_(op),
+      rules_(backend.rulesOf(op)),
       isForeach_(op.operator_name().name.starts_with("aten::_foreach_")),
       resultDependsOnValues_(resultDependsOnValues(op)),
       generatorIndex_(op.schema().argumentIndexWithName("generator")),
@@ -113,15 +117,32 @@ Stack HostKernel::call(Stack arguments) const {
 }
 
 Stack HostKernel::call(Stack arguments, c10::Device device) const {
+  if (rules_.check) {
+    rules_.check(arguments);
+  }
+  noteLaunch();
   const uint64_t seed = drawSeed(arguments, device);
   try {
     const auto [simulated, stream] = backend_.current(device.index());
     const HostAllocationLimit limit(simulated.capacityBytes());
-    return callOn(device, stream, arguments, seed);
+    Stack results = callOn(device, stream, arguments, seed);
+    if (backend_.launchesBlock()) {
+      stream.synchronize();
+      backend_.current(device.index());  // Throws, if the kernel has failed the device.
+    }
+    return results;
   } catch (const AllocationTooLarge& request) {
     // The device's own allocator words the error.
     at::empty({static_cast<int64_t>(request.bytes)}, at::dtype(at::kByte).device(device));
     TORCH_INTERNAL_ASSERT(false, "the device held more than its capacity");
+  }
+}
+
+// Loading a kernel may wait for those that are running, so the diagnosis wants to know of it.
+void HostKernel::noteLaunch() const {
+  if (!hasLaunched_.load(std::memory_order_relaxed) && !hasLaunched_.exchange(true) &&
+      backend_.loadsLazily() && Job::instance().counter(counters::kInFlight, getpid()) > 0) {
+    Job::instance().log(events::kFirstLaunch, op_.operator_name().name);
   }
 }
 
@@ -138,7 +159,7 @@ std::optional<c10::Device> HostKernel::deviceOf(const Stack& arguments) const {
         device = tensor.device();
       } else if (tensor.device() != device &&
                  !(tensor.is_cpu() &&
-                   mayStayOnHost(op_, op_.schema().arguments()[i], arguments[i], tensor))) {
+                   mayStayOnHost(op_, rules_, op_.schema().arguments()[i], arguments[i], tensor))) {
         other = tensor.device();
       }
     });
@@ -166,7 +187,10 @@ uint64_t HostKernel::drawSeed(Stack& arguments, c10::Device device) const {
               "' device type for generator but found '", generator.device().type(), "'");
   const std::lock_guard lock(generator.mutex());
   const uint64_t offset = generator.get_offset();
-  generator.set_offset(offset + 4);  // Offsets are multiples of four.
+  const auto filled =
+      std::ranges::find_if(arguments, [](const c10::IValue& value) { return value.isTensor(); });
+  generator.set_offset(offset +
+                       (filled == arguments.end() ? 4 : backend_.offsetsUsed(filled->toTensor())));
 
   // The host's generator takes 32 bits, so they have to depend on all the bits of both.
   const auto mix = [](uint64_t bits) {

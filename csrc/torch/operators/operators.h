@@ -6,6 +6,14 @@
 
 namespace pgsim {
 
+// How the device's own kernel for one operator differs from the CPU's.
+struct KernelRules {
+  using Check = std::function<void(const Stack& arguments)>;
+
+  Check check{};  // Throws or warns where that kernel would. It may be empty.
+  bool takesHostScalars = true;
+};
+
 // What differs between vendors.
 struct DeviceBackend {
   struct Current {
@@ -20,6 +28,12 @@ struct DeviceBackend {
   // Waits for that stream as the vendor's own code does, with its errors.
   void (*wait)(c10::DeviceIndex index);
   c10::DeviceIndex (*currentIndex)();
+  KernelRules (*rulesOf)(const c10::OperatorHandle& op);
+  // How far a random kernel that fills this tensor moves its generator.
+  uint64_t (*offsetsUsed)(const at::Tensor& filled);
+  // Whether each launch waits for its kernel, and whether the first one has to load it.
+  bool (*launchesBlock)();
+  bool (*loadsLazily)();
 };
 
 // A kernel that stands in for the device's own.
@@ -36,6 +50,7 @@ class HostKernel {
   // Empty if the arguments are on different devices and the operator allows that.
   std::optional<c10::Device> deviceOf(const Stack& arguments) const;
   uint64_t drawSeed(Stack& arguments, c10::Device device) const;
+  void noteLaunch() const;
   bool waitsForValues(const Stack& arguments) const;
   std::optional<HostCall> rehearse(const Stack& arguments) const;
   Stack queue(const HostCall& rehearsal, const Stack& arguments, c10::Device device,
@@ -44,6 +59,8 @@ class HostKernel {
 
   const DeviceBackend& backend_;
   const c10::OperatorHandle op_;
+  const KernelRules rules_;
+  mutable std::atomic<bool> hasLaunched_{false};
   const bool isForeach_;
   const bool resultDependsOnValues_;
   std::optional<size_t> generatorIndex_;

@@ -37,7 +37,9 @@ inline DeviceError deviceErrorNamed(const std::string& name) {
                                    {"ecc", DeviceError::Ecc},
                                    {"link", DeviceError::Link},
                                    {"lost", DeviceError::Lost},
-                                   {"retry_failed", DeviceError::RetryFailed}});
+                                   {"retry_failed", DeviceError::RetryFailed},
+                                   {"suspect_memory", DeviceError::SuspectMemory},
+                                   {"suspect_remote", DeviceError::SuspectRemote}});
 }
 
 inline FaultKind kindFrom(const pybind11::dict& fields) {

@@ -23,6 +23,9 @@ void bindMoments(py::module_& module) {
     setThisHost(host);
     Injector::instance().place(host, attempt);
   });
+  module.def("place_process", [](int process, int host) {
+    Job::instance().counter(counters::kHostOfProcess, process) = host + 1;
+  });
   module.def("survey", [] { Injector::instance().survey(); });
   module.def("start_step", [] { Injector::instance().startStep(); }, WithoutGil());
   module.def("set_phase",

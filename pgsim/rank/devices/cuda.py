@@ -2,6 +2,8 @@
 
 import ctypes
 import os
+import re
+from pathlib import Path
 
 import torch
 
@@ -20,6 +22,7 @@ class Adapter(DeviceAdapter):
     def simulate(self) -> None:
         if self.simulation.torch_came_first:
             _take_over_from_vendor(self.simulation)
+        torch.ops.pgsim.set_device_checked_operators(_device_checked_operators())
         decompose(torch.ops.pgsim.redirect_cuda_operators(), "cuda", self.simulation.extension)
         # These choose kernels that have no CPU twin. Without them torch takes its portable paths.
         torch.backends.cudnn.enabled = False
@@ -37,6 +40,16 @@ class Adapter(DeviceAdapter):
         busiest = max(devices, key=lambda i: (torch.cuda.memory_reserved(i), i == usual_device))
         cell = torch.zeros(1, dtype=torch.long, device=f"cuda:{busiest}")
         cell.gather(0, cell + 1)
+
+
+def _device_checked_operators() -> list[str]:
+    """By the list that torch's wrappers were generated from. A YAML parser would take seconds."""
+    listing = (
+        Path(torch.__file__).parents[1] / "torchgen/packaged/ATen/native/native_functions.yaml"
+    )
+    entries = listing.read_text(encoding="utf-8").split("\n- func: ")[1:]
+    unchecked = re.compile(r"^  device_check: NoCheck", re.MULTILINE)
+    return [f"aten::{entry.partition('(')[0]}" for entry in entries if not unchecked.search(entry)]
 
 
 def _take_over_from_vendor(simulation: Simulation) -> None:

@@ -1,20 +1,40 @@
 """torch_npu on a simulated or a real NPU."""
 
+import functools
 import gc
 import importlib
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
 from pgsim.rank.devices.adapter import Block, DeviceAdapter
-from pgsim.rank.devices.decompositions import batch_norm, decompose, recurrent
+from pgsim.rank.devices.decompositions import batch_norm, decompose, npu_fused, recurrent
+
+# Its registrations last as long as it does.
+_library = torch.library.Library("npu", "IMPL")  # type: ignore[no-untyped-call]
 
 
 class Adapter(DeviceAdapter):
     def simulate(self) -> None:
         torch.ops.pgsim.redirect_npu_operators()
         decompose([*batch_norm.TABLE, *recurrent.TABLE], "npu", self.simulation.extension)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch warns when a kernel is replaced.
+            for name, function in npu_fused.TABLE.items():
+                for key in ("AutogradPrivateUse1", "PrivateUse1"):
+                    _library.impl(name, functools.partial(self._run_fused, function), key)  # type: ignore[no-untyped-call]
+
+    def _run_fused(
+        self, function: Callable[..., object], *args: object, **kwargs: object
+    ) -> object:
+        try:
+            with torch.autocast("npu", enabled=False):
+                return function(*args, **kwargs)
+        except npu_fused.NotSimulatedError as form:
+            self.simulation.extension.log_unsimulated(str(form))
+            raise NotImplementedError(f"pgsim does not simulate {form}") from None
 
     def aborting_functions(self, group_class: Any) -> list[tuple[Any, str]]:
         stop = importlib.import_module("torch_npu._C"), "_npu_stopDevice"

@@ -15,8 +15,8 @@ def follow(extension: Extension, fault: Fields, *, in_plan: bool = False) -> Non
         phases.follow_backward(extension).reaches_gradients = True
     if fault["call"]:
         calls.watcher(extension).watch(fault["call"])
-    if fault["breaks"] == "store":
-        extension.prepare_store_outage()
+    if fault["breaks"] in ("store", "link"):
+        extension.prepare_store_outage(fault["breaks"] == "link")
 
 
 def survey(extension: Extension, functions: list[str]) -> None:

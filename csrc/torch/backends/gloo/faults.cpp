@@ -5,6 +5,7 @@
 #include "core/device/host.h"
 #include "core/device/stream.h"
 #include "core/transport/network.h"
+#include "core/transport/rules.h"
 #include "torch/groups/deferred_work.h"
 #include "torch/groups/triggers.h"
 
@@ -42,19 +43,22 @@ std::vector<Link> cutLinksOf(const CollectiveCall& call, c10d::Backend& backend)
   }
   std::vector<Link> cut;
   for (const Link& link : linksAmong(Job::instance(), hosts)) {
-    if (link.isCut()) {
+    if (link.cutsSockets()) {
       cut.push_back(link);
     }
   }
   return cut;
 }
 
-void awaitLinks(const std::vector<Link>& links) {
+void awaitLinks(const std::vector<Link>& links, std::chrono::milliseconds timeout) {
   const TimePoint start = Clock::now();
   for (const Link& link : links) {
     for (; link.isCut(); Clock::sleepFor(kLinkPollInterval)) {
-      if (link.endsAt(thisHost()) && link.hasFailedFor(start)) {
+      const bool isLate = Clock::now() - start >= timeout;
+      if (isLate || (link.endsAt(thisHost()) && link.hasFailedFor(start, kTcpRetries))) {
         Job::instance().log(events::kLinkFailed, link.describe());
+        TORCH_CHECK(!isLate, "Timed out waiting ", timeout.count(),
+                    "ms for the operation to complete (", link.describe(), ")");
         TORCH_CHECK_WITH(DistNetworkError, false, "Connection timed out: ", link.describe());
       }
     }
@@ -167,7 +171,7 @@ void runOnGloo(CollectiveCall& call, c10d::Backend& backend,
       traced.start();
       hold(effects, timeout);
       traced.enter();
-      awaitLinks(cutLinks);
+      awaitLinks(cutLinks, timeout);
       corruptSide(effects, Corruption::In::Input, input);
       inspectInput(followed, input);
       auto real = issue();

@@ -2,6 +2,7 @@
 
 #include <torch/csrc/distributed/c10d/TraceUtils.h>
 
+#include "core/comm/ticket.h"
 #include "torch/groups/accelerator.h"
 #include "torch/groups/dumps.h"
 
@@ -112,6 +113,7 @@ void SimulatedProcessGroupHCCL::shutdown() {
 void SimulatedProcessGroupHCCL::abort() {
   resetError();
   resetTimeout();
+  const TicketScope endsStuckWork({kHandsOnAbort, {}});
   ProcessGroupHCCL::abort("abort() was called");
 }
 

@@ -4,7 +4,9 @@
 #include <ATen/ops/copy_native.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include "core/base/counts.h"
 #include "cuda/context/context.h"
+#include "torch/devices/cuda/kernel_rules.h"
 #include "torch/operators/host_allocator.h"
 #include "torch/operators/redirect.h"
 
@@ -24,9 +26,15 @@ DeviceBackend::Current currentCudaStream(c10::DeviceIndex index) {
 }
 
 const DeviceBackend kCuda{
-    c10::kCUDA, c10::DispatchKey::CUDA, currentCudaStream,
+    c10::kCUDA,
+    c10::DispatchKey::CUDA,
+    currentCudaStream,
     [](c10::DeviceIndex index) { c10::cuda::getCurrentCUDAStream(index).synchronize(); },
-    c10::cuda::current_device};
+    c10::cuda::current_device,
+    cudaKernelRules,
+    cudaOffsetsUsed,
+    cuda::launchesBlock,
+    [] { return textFromEnvironment("CUDA_MODULE_LOADING") != "EAGER"; }};
 
 // Between devices or to and from the host, torch's own code needs only cudaMemcpyAsync, and it
 // knows the rules of pinned memory.
@@ -71,7 +79,9 @@ std::vector<std::string> redirectOnce() {
       redirect(kCuda, op, adapter);
     } else if ((name.starts_with("aten::") || name == "c10d::check_for_nan") &&
                op.hasKernelForDispatchKey(kCuda.key) && !isKept(op)) {
-      hasCpuKernel(op) ? redirect(kCuda, op, unchanged) : withoutCpuKernel.push_back(name);
+      const Adapter division = divisionAdapterFor(op);
+      hasCpuKernel(op) ? redirect(kCuda, op, division ? division : unchanged)
+                       : withoutCpuKernel.push_back(name);
     }
   }
   return withoutCpuKernel;
@@ -86,6 +96,7 @@ std::vector<std::string> redirectCudaOperators() {
 
 TORCH_LIBRARY(pgsim, library) {
   library.def("redirect_cuda_operators", redirectCudaOperators);
+  library.def("set_device_checked_operators", setDeviceCheckedOperators);
   library.def("sleep", sleepOnDevice);
 }
 

@@ -1,12 +1,16 @@
 // Which of torch_npu's kernels are replaced, and what those kernels did besides their arithmetic.
 #include "torch/devices/npu/operators.h"
 
+#include <ATen/core/CachingHostAllocator.h>
+#include <ATen/ops/_to_copy_native.h>
 #include <c10/core/DeviceGuard.h>
 #include <torch_npu/csrc/core/npu/NPUCachingAllocator.h>
 #include <torch_npu/csrc/core/npu/NPURecovery.h>
 #include <torch_npu/csrc/core/npu/NPUStream.h>
 
 #include "cann/context/context.h"
+#include "core/base/counts.h"
+#include "torch/devices/npu/kernel_rules.h"
 #include "torch/operators/host_allocator.h"
 #include "torch/operators/redirect.h"
 
@@ -31,8 +35,19 @@ DeviceBackend::Current currentNpuStream(c10::DeviceIndex index) {
   return {device, stream};
 }
 
-const DeviceBackend kNpu{c10::kPrivateUse1, Key::PrivateUse1, currentNpuStream, waitForNpuStream,
-                         c10_npu::current_device};
+const DeviceBackend kNpu{c10::kPrivateUse1,
+                         Key::PrivateUse1,
+                         currentNpuStream,
+                         waitForNpuStream,
+                         c10_npu::current_device,
+                         npuKernelRules,
+                         [](const at::Tensor&) -> uint64_t { return 4; },
+                         [] {
+                           static const bool blocks =
+                               countFromEnvironment("ASCEND_LAUNCH_BLOCKING") == 1;
+                           return blocks;
+                         },
+                         [] { return false; }};
 
 // After a memory error torch_npu marks blocks as unsafe, and its kernels refuse them.
 void requireSafe(const c10::IValue& argument) {
@@ -53,18 +68,43 @@ Stack shared(const HostKernel& kernel, Stack arguments) {
   return adapter(kernel, std::move(arguments));
 }
 
+// Between the device and pinned memory the bytes move when the stream gets to them, and the host
+// does not wait (copy_between_host_and_device, in torch_npu's CopyKernel.cpp).
+bool tryCopyInStreamOrder(const at::Tensor& to, const at::Tensor& from) {
+  const auto& [onHost, onDevice] = to.is_cpu() ? std::tie(to, from) : std::tie(from, to);
+  const auto isBytes = [](const at::Tensor& one) {
+    return one.is_contiguous() && !one.is_conj() && !one.is_neg();
+  };
+  if (!onHost.is_cpu() || !onHost.is_pinned() || to.dtype() != from.dtype() ||
+      to.sizes() != from.sizes() || to.numel() == 0 || !isBytes(to) || !isBytes(from)) {
+    return false;
+  }
+  const c10::DeviceIndex index = onDevice.device().index();
+  currentNpuStream(index).stream.launchBrief(
+      [target = to.mutable_data_ptr(), source = from.const_data_ptr(), bytes = to.nbytes()] {
+        std::memcpy(target, source, bytes);
+      });
+  at::getHostAllocator(c10::kPrivateUse1)
+      ->record_event(onHost.data_ptr(), onHost.storage().data_ptr().get_context(),
+                     c10_npu::getCurrentNPUStream(index).unwrap());
+  return true;
+}
+
 Stack copy(const HostKernel& kernel, Stack arguments) {
   const at::Tensor to = arguments[0].toTensor();
   const at::Tensor from = arguments[1].toTensor();
   requireSafe(from);
+  // A copy into a block is what makes it safe again.
+  if (!to.is_cpu() && c10_npu::get_npu_data_unsafe_flag() && to.numel() != 0) {
+    c10_npu::NPUCachingAllocator::updateBlockToSafe(to.storage().data_ptr());
+  }
+  if (arguments[2].toBool() && tryCopyInStreamOrder(to, from)) {
+    return {to};
+  }
   if (to.is_cpu()) {
     waitForNpuStream(from.device().index());
     to.copy_(hostViewOf(from));
     return {to};
-  }
-  // A copy into a block is what makes it safe again.
-  if (c10_npu::get_npu_data_unsafe_flag() && to.numel() != 0) {
-    c10_npu::NPUCachingAllocator::updateBlockToSafe(to.storage().data_ptr());
   }
   // Only a copy from pinned memory can follow the stream. One value becomes a fill.
   if (from.is_cpu() && from.dim() != 0 && !(arguments[2].toBool() && from.is_pinned())) {
@@ -76,13 +116,26 @@ Stack copy(const HostKernel& kernel, Stack arguments) {
   return kernel.call(std::move(arguments), to.device());
 }
 
-// CANN divides integers in place, and ProcessGroupHCCL averages them so.
+// NPUNativeFunctions::_to_copy, in torch_npu's ToKernelNpu.cpp, spares a cast that names a device.
+at::Tensor toCopy(const at::Tensor& tensor, std::optional<at::ScalarType> type,
+                  std::optional<at::Layout> layout, std::optional<at::Device> device,
+                  std::optional<bool> pinned, bool nonBlocking,
+                  std::optional<at::MemoryFormat> format) {
+  if (type == at::kDouble && tensor.scalar_type() != at::kDouble && !layout && !device) {
+    TORCH_WARN_ONCE("Device do not support double dtype now, dtype cast replace with float.");
+    type = at::kFloat;
+  }
+  return at::native::_to_copy(tensor, type, layout, device, pinned, nonBlocking, format);
+}
+
+// CANN divides integers in place by way of float32 (aclnnDivsGetWorkspaceSize, in its ops-math),
+// and ProcessGroupHCCL averages them so.
 Stack divideInPlace(const HostKernel& kernel, Stack arguments) {
   const at::Tensor self = arguments[0].toTensor();
   if (!at::isIntegralType(self.scalar_type(), /*includeBool=*/false)) {
     return unchanged(kernel, std::move(arguments));
   }
-  return {self.copy_(self.div(arguments[1].toTensor(), "trunc"))};
+  return {self.copy_(self.to(at::kFloat).div(arguments[1].toTensor()))};
 }
 
 // ProcessGroupHCCL widens bool and uint8 with it.
@@ -148,6 +201,8 @@ void redirectOperator(const c10::OperatorHandle& op) {
   const std::optional<Key> portable = portableKernelOf(op);
   if (name == "aten::copy_") {
     redirect(kNpu, op, copy);
+  } else if (name == "aten::_to_copy") {
+    replaceKernel(op, Key::PrivateUse1, torch::CppFunction(TORCH_FN(toCopy)));
   } else if (name == "aten::div_.Tensor") {
     redirect(kNpu, op, onSafeData<divideInPlace>);
   } else if (sharedAdapterFor(name) != nullptr) {
