@@ -43,7 +43,7 @@ def on_pgsim(names: list[str], out: Path) -> tuple[dict[str, str], pgsim.Run]:
     first = probes.PROBES[names[0]]
     environment = {**os.environ, **first.variables}
     run = pgsim.run(
-        [PROGRAM, *names], world_size=first.ranks, env=environment, deadline="10m", out=out
+        [PROGRAM, *names], world_size=first.ranks, env=environment, deadline="20m", out=out
     )
     return results_in(run.output, names, run.outcome == "hung"), run
 

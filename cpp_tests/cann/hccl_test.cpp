@@ -14,7 +14,7 @@ using Values = std::array<int32_t, 2>;
 // One rank, on a thread and a device of its own.
 struct Member {
   HcclComm comm = nullptr;
-  aclrtStream stream = nullptr;
+  aclrtStream stream = nullptr;  // The default one.
   void* buffer = nullptr;
 
   HcclResult allReduce(Values values, size_t count = 2) {
@@ -38,7 +38,6 @@ void onTwoRanks(const std::function<void(int, Member&)>& body) {
   const auto run = [&](int rank) {
     Member member;
     ASSERT_EQ(aclrtSetDevice(rank), ACL_SUCCESS);
-    ASSERT_EQ(aclrtCreateStream(&member.stream), ACL_SUCCESS);
     ASSERT_EQ(aclrtMalloc(&member.buffer, sizeof(Values), ACL_MEM_MALLOC_HUGE_FIRST), ACL_SUCCESS);
     ASSERT_EQ(HcclCommInitRootInfo(2, &root, rank, &member.comm), HCCL_SUCCESS);
     body(rank, member);

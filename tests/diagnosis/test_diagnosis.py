@@ -375,7 +375,6 @@ SUBTLE_BUGS = {
     "gives_up_by_its_own_watchdog": ("absent", [1], "never called all_reduce"),
     "misses_a_monitored_barrier": ("absent", [2], "it was in load_batch at subtle_bugs.py"),
     "misses_a_send_on_gloo": ("absent", [1], "never called the send that rank 0 waits for"),
-    "passes_another_list_to_new_group": ("groups", [1], "rank 1 called new_group with ranks 0-1"),
     "bypasses_the_wrapper": ("values", [1], "never agreed"),
     "never_shares_its_first_weights": ("values", [2], "never agreed"),
     "calls_from_a_second_thread": ("divergence", [1], "from a second thread"),
@@ -396,6 +395,12 @@ def test_bugs_that_invite_blame_on_the_wrong_rank(run_job):
         "load_batch",
         "misses_a_monitored_barrier",
     ]
+
+
+def test_ranks_that_disagree_on_a_groups_size_hang_and_the_odd_one_is_named(run_job):
+    run = run_job(JOBS / "subtle_bugs.py", "passes_another_list_to_new_group", world_size=3)
+    assert (run.outcome, run.diagnosis.cause, run.diagnosis.culprits) == ("hung", "groups", [1])
+    assert "rank 1 called new_group with ranks 0-1" in run.diagnosis.summary
 
 
 @pytest.mark.parametrize(("habit", "count"), [("careless", 1), ("careful", 0)])

@@ -114,7 +114,7 @@ def test_a_failed_init_raises_the_librarys_error(train):
 
 
 @pytest.mark.legacy_class
-def test_a_peer_on_another_host_that_dies_is_a_remote_error(run_job, script):
+def test_a_call_after_a_remote_peers_death_fails_when_its_retries_run_out(run_job, script):
     job = script("""
         import os, time, torch, torch.distributed as dist
         device = torch.accelerator.current_accelerator()
@@ -123,7 +123,9 @@ def test_a_peer_on_another_host_that_dies_is_a_remote_error(run_job, script):
         for _ in range(2):
             dist.all_reduce(torch.ones(1, device=device))
             torch.accelerator.synchronize()
+            time.sleep(60 if os.environ["RANK"] == "0" else 0)
     """)
     run = run_job(job, world_size=2, hosts=2, faults=["exit host=1 op=all_reduce nth=2 code=0"])
-    assert "Connection closed by remote peer host1 (rank 1)" in run.output
+    assert {"cuda": "IBV_WC_RETRY_EXC_ERR", "npu": "EI0013"}[DEVICE] in run.output
+    assert "host1 (rank 1)" in run.output and 90 < run.simulated_seconds < 200
     assert [rank.exit_code or rank.signal for rank in run.ranks] == ["SIGABRT", None]

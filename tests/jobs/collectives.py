@@ -52,6 +52,12 @@ def check_init(rank):
 def check_every_dtype_and_reduction_bit_for_bit(rank):
     sizes = random.Random(5)
     for dtype, (op, fold) in itertools.product(REDUCIBLE, FOLDS.items()):
+        if (
+            DEVICE == "npu"
+            and op == dist.ReduceOp.PRODUCT
+            and dtype in (torch.bfloat16, torch.int16)
+        ):
+            continue  # A 910B refuses these, which ctest checks.
         inputs = everyones(sizes.choice([1, 7, 5000, 70001]), dtype)
         wide = torch.float32 if dtype in FLOAT8S else dtype
         expected = inputs[0]

@@ -24,6 +24,8 @@ def undisturbed(tmp_path_factory):
         ("device_error code=ecc", "HBM MULTI BIT ECC ERROR", True, [], "1"),
         ("device_error code=link", "HCCS LINK ERROR", False, [], "0"),
         ("device_error code=retry_failed", "HCCL OP RETRY FAILED", False, [], "1"),
+        ("device_error code=suspect_memory", "SUSPECT MEM ERROR", False, ["--resume"], "1"),
+        ("device_error code=suspect_remote", "SUSPECT REMOTE ERROR", False, [], "0"),
     ],
 )
 def test_recovery_ends_with_the_clean_weights(

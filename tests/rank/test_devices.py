@@ -66,6 +66,7 @@ def test_expandable_segments_grow_shrink_and_end(python):
         import pgsim
         pgsim.simulate_devices("cuda", memory="256MiB")
         import torch
+        free_at_first = torch.cuda.mem_get_info()[0]
         x = torch.ones(20 << 20, device="cuda")
         try:
             torch.empty(60 << 20, device="cuda")
@@ -73,11 +74,11 @@ def test_expandable_segments_grow_shrink_and_end(python):
             print(x[-1].item(), torch.cuda.memory_snapshot()[0]["is_expandable"])
         del x
         torch.cuda.empty_cache()
-        print(len(set(torch.cuda.mem_get_info())))
+        print(torch.cuda.mem_get_info()[0] == free_at_first)
         """,
         PYTORCH_ALLOC_CONF="expandable_segments:True",
     )
-    assert_prints(result, "1.0 True\n1")
+    assert_prints(result, "1.0 True\nTrue")
 
 
 @pytest.mark.parametrize("busy_cycles", [0, 10**9])

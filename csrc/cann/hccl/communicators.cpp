@@ -13,6 +13,13 @@ using namespace pgsim::hccl;
 
 namespace {
 
+Comm* keep(std::shared_ptr<Communicator> core, std::string name) {
+  static std::mutex mutex;
+  static auto& comms = *new std::deque<Comm>;
+  const std::lock_guard lock(mutex);
+  return &comms.emplace_back(std::move(core), std::move(name));
+}
+
 HcclResult busyDevice() {
   withMessage(0, errorReport("EJ0001",
                              "Failed to initialize the HCCP process. Reason: Maybe the last "
@@ -130,7 +137,7 @@ HcclResult HcclCommInitRootInfoConfig(uint32_t size, const HcclRootInfo* root, u
     core->holdDeviceMemory(bufferBytesOf(config));
     core->join(id, static_cast<int>(size), static_cast<int>(rank));
     const bool named = config != nullptr && config->hcclCommName[0] != '\0';
-    *handle = new Comm(core, named ? config->hcclCommName : "pgsim_" + std::to_string(id.nonce));
+    *handle = keep(core, named ? config->hcclCommName : "pgsim_" + std::to_string(id.nonce));
     return HCCL_SUCCESS;
   });
 }

@@ -123,7 +123,14 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
 
 cudaError_t cudaMemcpy(void* to, const void* from, size_t bytes, cudaMemcpyKind kind) {
   const cudaError_t error = cudaMemcpyAsync(to, from, bytes, kind, nullptr);
-  return error == cudaSuccess ? cudaStreamSynchronize(nullptr) : error;
+  const auto isOnDevice = [](const void* pointer) {
+    const auto range = memoryMap().find(pointer);
+    return range && range->kind == RangeKind::Device;
+  };
+  // From one device's memory to another's it does not wait, by the same page.
+  return error != cudaSuccess || (isOnDevice(to) && isOnDevice(from))
+             ? error
+             : cudaStreamSynchronize(nullptr);
 }
 
 cudaError_t cudaMemcpyPeerAsync(void* to, int, const void* from, int, size_t bytes,
