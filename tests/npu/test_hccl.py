@@ -40,7 +40,7 @@ def test_a_hang_that_heals_changes_no_weight(train, clean_weights, queue):
 
 def test_arguments_that_differ_at_link_set_up(run_job, script):
     run = run_job(script(START + "dist.all_reduce(x[: 4 + rank].clone())\nx.cpu()"), world_size=2)
-    assert re.search(r"EI0005.*count, local [45], remote [45]", run.output), run.output
+    assert re.search(r"EI0005.*\[count\].*local \[[45]\], remote \[[45]\]", run.output), run.output
     assert run.exit_code == 1
 
 
