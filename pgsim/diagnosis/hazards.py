@@ -71,7 +71,7 @@ def _opposite_orders(round_: Round) -> Iterator[_Hazard]:
                     )
                 if (peer := lowest_in_both[pair]) == member.rank or group == second.group:
                     continue
-                one, other = (round_.meetings[call.meeting].get(peer) for call in (first, second))
+                one, other = (round_.meetings.get(c.meeting, {}).get(peer) for c in (first, second))
                 if one and other and other.issued < one.issued:
                     yield (first, second), _note_on_order(first, second, peer)
                     break
@@ -94,19 +94,13 @@ def _loads_beside_a_wait(round_: Round, launches: list[FirstLaunch]) -> Iterator
 def _awaited_first(round_: Round, member: Member, pending: Call, since: float) -> Call | None:
     """A call made after `since` that a peer had to finish before it joined `pending`."""
     joined = round_.meetings.get(pending.meeting, {})
-    for later in member.calls:
-        if later.issued > (pending.ended or math.inf):
-            break
-        for peer, theirs in (
-            round_.meetings.get(later.meeting, {}).items() if later.issued > since else ()
-        ):
-            joining = joined.get(peer)
-            if (
-                peer != member.rank
-                and joining
-                and theirs.issued < joining.issued
-                and (theirs.ended or math.inf) <= (joining.entered or 0)
-                and not (theirs.is_transfer and theirs.site.op == "send")
-            ):
+    meanwhile = (c for c in member.calls if since < c.issued <= (pending.ended or math.inf))
+    for later in meanwhile:
+        for peer, theirs in round_.meetings.get(later.meeting, {}).items():
+            # A small send ends without its receiver.
+            if peer == member.rank or peer not in joined or theirs.site.op == "send":
+                continue
+            has_waited = (theirs.ended or math.inf) <= (joined[peer].entered or 0)
+            if theirs.issued < joined[peer].issued and has_waited:
                 return later
     return None

@@ -39,6 +39,8 @@ def conclude(
     verdict = judge(ending, plan, faults, state, history, setup["options"])
     diagnosis = Diagnosis() if ending.problems else diagnose(history, verdict.outcome)
     launches = [FirstLaunch(e.pid, state.seconds(e), e.op) for e in state.all(events.FirstLaunch)]
+    # Once ranks are out of step their calls pair up wrongly, and any order would look opposite.
+    are_in_step = verdict.outcome == "completed" and not diagnosis.cause.spoils_result
     run = Run(
         outcome=verdict.outcome,
         exit_code=verdict.exit_code,
@@ -59,7 +61,7 @@ def conclude(
         backends=sorted({event.name for event in state.all(events.Backend)}),
         notes=[
             *distinct(note.text for note in state.all(events.Note)),
-            *hazards_in(history, launches),
+            *(hazards_in(history, launches) if are_in_step else []),
             *_notes_on_memory(state, ranks),
         ],
         **setup,

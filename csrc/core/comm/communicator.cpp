@@ -90,7 +90,17 @@ void Communicator::connect(Batch& batch) {
   for (const TracedCall& part : batch.parts) {
     part.flag(CallRecord::kConnecting);
   }
-  bootstrap_->connect(fresh);
+  try {
+    bootstrap_->connect(fresh);
+  } catch (const CommFailure& failure) {
+    // The job may hear of it only at a later call, so the record must say that this one gave up.
+    if (failure.code() == CommError::ConnectTimeout || failure.code() == CommError::Refused) {
+      for (const TracedCall& part : batch.parts) {
+        part.endPart(/*succeeded=*/false);
+      }
+    }
+    throw;
+  }
   for (const TracedCall& part : batch.parts) {
     part.unflag(CallRecord::kConnecting);
   }

@@ -188,7 +188,7 @@ def _as_bnsd(query: Tensor, key: Tensor, value: Tensor, heads: int, layout: str)
     if layout in ("BSH", "SBH"):
         key_heads = key.shape[-1] // (query.shape[-1] // heads)
         parts = [
-            part.unflatten(-1, (count, -1))
+            torch.unflatten(part, -1, (count, -1))
             for part, count in zip(parts, (heads, key_heads, key_heads), strict=True)
         ]
     orders = {"BNSD": (0, 1, 2, 3), "BSND": (0, 2, 1, 3), "BSH": (0, 2, 1, 3), "SBH": (1, 2, 0, 3)}
