@@ -34,8 +34,10 @@ def jobs() -> list[list[str]]:
 
 
 def results_in(output: str, names: list[str], has_hung: bool) -> dict[str, str]:
-    printed = dict(re.findall(r"result (\w+) (.*)", output))
-    has_hung |= "Watchdog caught collective operation timeout" in output
+    # The watchdog's abort frees a stuck rank, which may print a result before its process ends.
+    in_time, timeout, _ = output.partition("Watchdog caught collective operation timeout")
+    printed = dict(re.findall(r"result (\w+) (.*)", in_time))
+    has_hung |= bool(timeout)
     return {name: printed.get(name, probes.HANGS if has_hung else "fails") for name in names}
 
 

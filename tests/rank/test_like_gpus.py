@@ -30,6 +30,11 @@ def test_every_probe_is_run_here(compare):
     assert sorted(names[0] for names in compare.jobs()) == sorted(FIRST_OF_EACH_JOB)
 
 
+def test_a_result_that_an_abort_lets_out_is_still_a_hang(compare):
+    output = "result a 1\nWatchdog caught collective operation timeout\nresult b done\n"
+    assert compare.results_in(output, ["a", "b"], has_hung=False) == {"a": "1", "b": "hangs"}
+
+
 @pytest.mark.parametrize("first", FIRST_OF_EACH_JOB)
 def test_the_probes_give_what_the_source_says(compare, tmp_path, first):
     names = next(names for names in compare.jobs() if names[0] == first)
