@@ -13,6 +13,8 @@ from collections import defaultdict
 from typing import Any
 
 SAMPLES = {"idle": 5, "queued": 2}
+# These go through a cast to float64, for which a real NPU gives float32.
+NARROWED_ON_NPU = ("double", "float_power")
 BLOCK = "slow rank=0 op=all_reduce by=300ms times=always"
 
 
@@ -69,6 +71,8 @@ def judge(op: Any, device: str, mode: str) -> str:
             expected = evaluate(op, sample, "cpu", False)
         except Exception:
             continue
+        if device == "npu" and op.name in NARROWED_ON_NPU:
+            expected = [tensor.float() for tensor in expected]
         try:
             actual = evaluate(op, sample, device, mode == "queued")
         except Exception as error:

@@ -110,16 +110,21 @@ def _describe_diagnosis(diagnosis: Diagnosis, attempts: int) -> Iterator[str]:
         for index, finding in enumerate(diagnosis.findings)
         if index < _MAX_LISTED or finding is firsts[finding.cause]
     ]
-    for finding in shown:
-        if finding.summary != diagnosis.summary:
-            also = f"also, in attempt {finding.attempt}" if attempts > 1 else "also"
-            yield f"  {also}: {finding.summary}"
-        if len(finding.stack) > 1:
-            yield from (f"    in {line}" for line in finding.stack[:_MAX_FRAMES_OF_AN_ABSENT_RANK])
-        for wait in finding.waits[:_MAX_LISTED] if finding.cause is not CYCLE else []:
-            yield f"  {named(wait.call.ranks)} waited for {named(wait.on)} in {describe(wait.call)}"
+    # A group that is made again may fail at the same line, which reads exactly the same.
+    for lines in dict.fromkeys(tuple(_describe_finding(f, diagnosis, attempts)) for f in shown):
+        yield from lines
     if left_out := len(diagnosis.findings) - len(shown):
         yield f"  report.json has {left_out} more of these"
+
+
+def _describe_finding(finding: Finding, diagnosis: Diagnosis, attempts: int) -> Iterator[str]:
+    if finding.summary != diagnosis.summary:
+        also = f"also, in attempt {finding.attempt}" if attempts > 1 else "also"
+        yield f"  {also}: {finding.summary}"
+    if len(finding.stack) > 1:
+        yield from (f"    in {line}" for line in finding.stack[:_MAX_FRAMES_OF_AN_ABSENT_RANK])
+    for wait in finding.waits[:_MAX_LISTED] if finding.cause is not CYCLE else []:
+        yield f"  {named(wait.call.ranks)} waited for {named(wait.on)} in {describe(wait.call)}"
 
 
 def _describe_fault(fault: FaultResult) -> Iterator[str]:

@@ -1,3 +1,4 @@
+import dataclasses
 import html.parser
 import json
 import os
@@ -14,6 +15,7 @@ import pgsim
 from pgsim.diagnosis.verdict import diagnose
 from pgsim.job.replay import describe_replay
 from pgsim.report.stored import open_stored
+from pgsim.report.summary import summarize
 from pgsim.report.views.perfetto import trace_json
 from pgsim.report.views.timeline import make_timeline
 
@@ -76,6 +78,16 @@ def test_idle_time_is_folded_and_calls_in_flight_together_get_tracks(markup_run)
     assert story.now - sum(end - start for start, end in timeline.folds()) < 0.5
     events = json.loads("".join(trace_json(timeline)))["traceEvents"]
     assert len({event["tid"] for event in events if event.get("cat") == "unfinished"}) == 2
+
+
+def test_findings_that_read_the_same_are_summarized_once(markup_run):
+    story = Story(2)
+    story.block([0])
+    story.time_out(0)
+    once = diagnose(story.history, "failed")
+    twice = dataclasses.replace(once, findings=once.findings * 2)
+    summaries = {summarize(dataclasses.replace(markup_run, diagnosis=d)) for d in (once, twice)}
+    assert len(summaries) == 1 and summaries.pop().count("rank 0 waited for rank 1") == 1
 
 
 def test_report_shows_the_summary_and_writes_missing_views(cli, copy):
