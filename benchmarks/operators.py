@@ -47,8 +47,9 @@ def evaluate(op: Any, sample: Any, device: str, is_queued: bool) -> list[Any]:
     outputs = [t for t in tensors_in(sample.output_process_fn_grad(results)) if t.requires_grad]
     if inputs and outputs:
         block_stream()
+        # tanh keeps the last bit of a large output from deciding its seed.
         seeds = [
-            output.detach().cos() if output.layout == torch.strided else output.detach()
+            output.detach().tanh().cos() if output.layout == torch.strided else output.detach()
             for output in outputs
         ]
         gradients = torch.autograd.grad(outputs, inputs, seeds, allow_unused=True)
