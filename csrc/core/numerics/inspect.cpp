@@ -2,6 +2,15 @@
 
 #include <cstring>
 
+// These loops read every byte of every collective, so wider vectors pay. The choice between the
+// clones runs before ThreadSanitizer has started, which it does not survive. Older releases of
+// clang give a cloned function another name, so its callers would not link.
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__) && !defined(__clang__)
+#define PGSIM_WIDEST_VECTORS __attribute__((target_clones("avx2", "default")))
+#else
+#define PGSIM_WIDEST_VECTORS
+#endif
+
 namespace pgsim {
 namespace {
 
@@ -27,7 +36,7 @@ bool hasFullExponent(const void* data, size_t count, Bits exponent) {
 
 // Each word counts with an odd weight that depends on its place. Running sums give those weights
 // with no multiplication in the loop.
-uint64_t fingerprintOf(const void* data, size_t bytes) {
+PGSIM_WIDEST_VECTORS uint64_t fingerprintOf(const void* data, size_t bytes) {
   constexpr size_t kLanes = 4;
   uint64_t sums[kLanes] = {};
   uint64_t sumsOfSums[kLanes] = {};
@@ -49,7 +58,7 @@ uint64_t fingerprintOf(const void* data, size_t bytes) {
   return fingerprint;
 }
 
-bool holdsNonFinite(const void* data, size_t count, DataType type) {
+PGSIM_WIDEST_VECTORS bool holdsNonFinite(const void* data, size_t count, DataType type) {
   switch (type) {
     case DataType::Float16:
       return hasFullExponent<uint16_t>(data, count, 0x7C00);
