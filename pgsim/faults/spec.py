@@ -17,6 +17,8 @@ from pgsim.faults.values import Ranks
 
 FaultInput = str | Mapping[str, object]
 
+# Web pages and Chinese or Japanese keyboards give these in place of a plain space.
+_PASTED_SPACE = re.compile("[\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}]")
 _OPEN_LIST = re.compile(r"(rank|host|between)=.*,", re.IGNORECASE)
 
 
@@ -129,7 +131,7 @@ def _split(spec: object) -> tuple[str, list[tuple[str, str]]]:
     if not isinstance(spec, str):
         raise UsageError("expected text such as 'hang rank=1 step=3', or a mapping with a kind")
     try:
-        kind, *pieces = shlex.split(spec) or [""]
+        kind, *pieces = shlex.split(_PASTED_SPACE.sub(" ", spec)) or [""]
     except ValueError as error:
         raise UsageError(str(error).lower()) from None
     words: list[str] = []

@@ -108,6 +108,12 @@ def test_what_torch_prints_is_accepted(printed, meant):
     assert parse_fault(f"kill rank=0 {printed}").canonical() == f"kill rank=0 {meant}"
 
 
+@pytest.mark.parametrize("space", ["\xa0", "\u202f", "\u3000"])
+def test_a_pasted_space_reads_like_a_plain_one(space):
+    fault = parse_fault(f"raise{space}rank=1{space}message='#a{space}b'")
+    assert fault.canonical() == "raise rank=1 message='#a b'"
+
+
 @pytest.mark.parametrize(
     ("text", "seconds"),
     [("600", 600), ("600s", 600), ("10M", 600), ("200ms", 0.2), ("1h30m", 5400), (".5 s", 0.5)],
