@@ -33,6 +33,8 @@ SHORTEST_WAIT_SECONDS = 1
 _TOGETHER_SECONDS = 5
 # A launcher learns of a death only when it next looks.
 _SECONDS_TO_SEE_A_DEATH = 1
+# Gloo wakes the thread that waits for a call before the callback that records the call's end.
+_SECONDS_TO_RECORD_A_FAILURE = 1
 _CONSEQUENCES = (
     *("timeout", "dump_signal", "watchdog_error", "link_failed", "peer_lost", "stale_id"),
     "dismissed",
@@ -132,6 +134,8 @@ def _is_consequence(incident: Incident, member: Member, round_: Round) -> bool:
             is_its_error = incident.origin == "wait" and call is calls[-1] and not call.refused
             if _was_given_up(call, round_) or (call.failed and is_its_error):
                 return True
+        elif incident.kind == "exception" and _was_failing(call, incident.time):
+            return True
         elif call.launched or call is calls[-1]:
             if incident.origin == "wait":
                 return True
@@ -141,6 +145,13 @@ def _is_consequence(incident: Incident, member: Member, round_: Round) -> bool:
             if incident.origin == "deadline" and is_waiting and is_long:
                 return True
     return False
+
+
+def _was_failing(call: Call, time: float) -> bool:
+    """An abort does not count, as a rank may abort its calls because of its own exception."""
+    if not call.failed or call.aborted or call.entered is None or call.ended is None:
+        return False
+    return call.entered <= time and call.ended - time < _SECONDS_TO_RECORD_A_FAILURE
 
 
 def _was_given_up(call: Call, round_: Round) -> bool:

@@ -59,6 +59,23 @@ def test_an_exception_out_of_a_wait_is_the_victims(story, origin, seconds, verdi
     assert story.verdict() == verdict
 
 
+@pytest.mark.parametrize(
+    ("recorded_after", "aborted", "verdict"),
+    [
+        (0.0002, False, ("absent", [0])),
+        (0.0002, True, ("exception", [2])),
+        (3, False, ("exception", [2])),
+    ],
+)
+def test_a_calls_failure_may_be_recorded_just_after_its_exception(
+    story, recorded_after, aborted, verdict
+):
+    _, call, *_ = story.block(story.but(0))
+    story.happen(2, "exception", "RuntimeError", origin="own")
+    call.failed, call.aborted, call.ended = True, aborted, story.now + recorded_after
+    assert story.verdict() == verdict
+
+
 def test_an_abort_is_a_victims_only_after_its_watchdog_has_spoken(story):
     story.block(story.but(0))
     story.happen(2, "signal", "SIGABRT", after=2, sender="itself")
