@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pgsim.base.words import first_line, named
 from pgsim.diagnosis.causes import Cause
 from pgsim.diagnosis.findings import Finding, at
-from pgsim.record.calls import Call
+from pgsim.record.calls import Call, Stage
 from pgsim.record.history import Incident, IncidentKind, Member, Round
 
 EXCEPTION = Cause("exception", is_direct=True)
@@ -149,9 +149,9 @@ def _is_consequence(incident: Incident, member: Member, round_: Round) -> bool:
 
 def _was_failing(call: Call, time: float) -> bool:
     """An abort does not count, as a rank may abort its calls because of its own exception."""
-    if not call.failed or call.aborted or call.entered is None or call.ended is None:
+    if not call.failed or call.aborted or call.ended is None:
         return False
-    return call.entered <= time and call.ended - time < _SECONDS_TO_RECORD_A_FAILURE
+    return call.stage_at(time) is Stage.ENTERED and call.ended - time < _SECONDS_TO_RECORD_A_FAILURE
 
 
 def _was_given_up(call: Call, round_: Round) -> bool:
