@@ -21,7 +21,8 @@ add_library(vendor_headers INTERFACE)
 add_library(torch_wheel INTERFACE)
 target_include_directories(torch_wheel SYSTEM INTERFACE
   ${torch}/include ${torch}/include/torch/csrc/api/include)
-target_compile_definitions(torch_wheel INTERFACE USE_DISTRIBUTED)
+# The wheels are built with NDEBUG, without which at::RecordFunction has another layout.
+target_compile_definitions(torch_wheel INTERFACE USE_DISTRIBUTED NDEBUG)
 target_link_directories(torch_wheel INTERFACE ${torch}/lib)
 target_link_libraries(torch_wheel INTERFACE vendor_headers c10 torch_cpu)
 
@@ -52,6 +53,8 @@ Python_add_library(pgsim_torch MODULE ${shared_bindings})
 target_link_libraries(pgsim_torch PRIVATE pgsim_backend torch_python)
 target_compile_definitions(pgsim_torch PRIVATE PY_SSIZE_T_CLEAN)
 set_target_properties(pgsim_torch PROPERTIES CXX_VISIBILITY_PRESET hidden)
+set_source_files_properties(csrc/torch/python/frames.cpp csrc/torch/python/stacks.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O2)
 set_target_properties(pgsim_backend pgsim_torch PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 pgsim_add_backend(gloo)

@@ -96,6 +96,18 @@ def buffer_size(text: str) -> int:
     raise ValueError("a size from 0 to 64MiB, such as 1MiB")
 
 
+def pattern(text: str) -> str:
+    """An empty one, as from an unset variable, would match everything."""
+    example = r"a regular expression, such as 'offload\.py'"
+    try:
+        re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"{example} ({error})") from None
+    if not text:
+        raise ValueError(example)
+    return text
+
+
 def flag(text: str) -> bool:
     words = {"yes": "true", "on": "true", "1": "true", "no": "false", "off": "false", "0": "false"}
     return one_of(("true", "false"), words)(text) == "true"

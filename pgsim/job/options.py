@@ -54,7 +54,7 @@ _DEVICES = [vendor.device for vendor in VENDORS]
 
 @dataclass(frozen=True, kw_only=True)
 class JobOptions:
-    """An empty `device` or `clock`, and zero `hosts`, are left for `make_request` to choose."""
+    """An empty `device`, `clock` or `races`, and zero `hosts`, are left for `make_request`."""
 
     world_size: int | None = _option(
         None,
@@ -155,6 +155,22 @@ class JobOptions:
         "NAME",
         "A refused call that is no error. Repeatable.",
         _name_of_a_call,
+        "list",
+    )
+
+    races: str = _option(
+        "",
+        "--races",
+        "fail|report|off",
+        "What missing stream synchronisation does. Default: fail, with status 123.",
+        values.one_of(("fail", "report", "off")),
+    )
+    ignore_races: Iterable[str] = _option(
+        (),
+        "--ignore-race",
+        "REGEX",
+        "Passes over a race if either stack matches. Repeatable.",
+        values.pattern,
         "list",
     )
 

@@ -108,8 +108,9 @@ def _completed(options: JobOptions, plan: Plan) -> JobOptions:
     vendor = choose_vendor(options.device or None)
     hardware = options.hardware and vendor.has_device
     clock = options.clock or ("real" if hardware else "skip")
+    races = options.races or ("off" if hardware else "fail")
     return dataclasses.replace(
-        options, device=vendor.device, hardware=hardware, hosts=plan.hosts, clock=clock
+        options, device=vendor.device, hardware=hardware, hosts=plan.hosts, clock=clock, races=races
     )
 
 
@@ -164,6 +165,10 @@ def _require_hardware(vendor: Vendor, options: JobOptions, environment: Mapping[
         raise UsageError(
             f"--hardware needs a real {vendor.device} device, and {vendor.device_files[0]} does "
             "not exist; leave it out, or rehearse it with `pgsim run -- pgsim run --hardware ...`"
+        )
+    if options.races != "off":
+        raise UsageError(
+            f"races is {options.races!r}; expected off, as a real device's streams are out of sight"
         )
     if options.clock == "skip":
         raise UsageError(

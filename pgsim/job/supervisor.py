@@ -85,7 +85,9 @@ def run_request(request: Request, *, echo: bool, check: bool, loads_values: bool
     # The caller may remove the folder before it looks at them.
     for rank in result.ranks if loads_values else []:
         _ = rank.value
-    if check and (result.errors or (request.expect and result.exit_code)):
+    if check and (
+        result.errors or result.fails_only_for_races or (request.expect and result.exit_code)
+    ):
         raise RunError(f"{why_it_fails(result)}\n\n{summarize(result)}", result)
     return result
 

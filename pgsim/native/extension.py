@@ -28,12 +28,25 @@ class SimulatedBackend(Protocol):
     def enable_desync_debug(self) -> bool: ...
 
 
+class RaceCheck(Protocol):
+    def stop_reading_stacks(self) -> None: ...
+    def lending_stack(self, function: Any, /) -> Any:
+        """Wraps it, so that the threads that autograd runs for it know who called."""
+
+    def with_queries(self, method: Any, are_the_jobs: bool, /) -> Any:
+        """Wraps it, to say whether the job relies on the queries of events that it makes."""
+
+    def note_host_read(self, tensor: object, op: str, /) -> None: ...
+
+
 class Extension(Hashable, Protocol):
     NativeProcessGroup: Any
     Backend: Any
     """The subclass of this device's process group. The cpu's extension has none."""
     GlooSwitches: Any
     HostCall: Any
+    RaceCheck: Callable[[Sequence[bytes], Sequence[bytes], bytes], RaceCheck]
+    """Starts the check. It takes pgsim's folders, the framework's and the standard library's."""
 
     def install_triggers(
         self, live_backends: Callable[[], Sequence[object]], on_hardware: bool, /

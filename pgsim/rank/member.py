@@ -83,6 +83,7 @@ class JobMember:
     def __init__(self, simulation: Simulation, job: JobFile) -> None:
         from pgsim.rank.devices import hardware
         from pgsim.rank.moments import hooks, phases
+        from pgsim.rank.recording.races import check_races
         from pgsim.rank.recording.recorder import Recorder
 
         self._simulation, self._hosts = simulation, job.options["hosts"]
@@ -91,6 +92,8 @@ class JobMember:
         # First, so that a fault at the start of a call comes before the call's record.
         self._holders = RankHolders(extension)
         Recorder(self._simulation, self._holders)
+        if job.options["races"] != "off" and simulation.simulates_devices:
+            check_races(simulation)
         if self._simulation.hardware:
             hardware.use_subclass_for_every_group(self._simulation)
         for fault in faults:

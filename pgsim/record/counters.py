@@ -28,6 +28,7 @@ class Count(enum.Enum):
     TRACES = "traces"
     IN_FLIGHT = "in_flight"  # A process, as is the next.
     WORLD = "world"
+    RACES = "races"  # The key of a pair of stacks.
     PEAK_BYTES = "peak_bytes"  # A process and a device.
 
     def of(self, *keys: int) -> str:

@@ -212,6 +212,35 @@ class IdRefused(Event):
     creator: int
 
 
+# Races.
+
+
+@dataclass
+class Race(Event):
+    """The first time that the job met this pair of stacks. Each has a line for each frame."""
+
+    key: int
+    type: str
+    missing: str
+    first_op: str
+    first_writes: bool
+    first_stream: str
+    first_source: str
+    first_stack: str
+    second_op: str
+    second_writes: bool
+    second_stream: str
+    second_source: str
+    second_stack: str
+
+
+@dataclass
+class RaceMet(Event):
+    """The first time that this process met it."""
+
+    key: int
+
+
 # Faults, and how close the others came.
 
 

@@ -1,13 +1,15 @@
 """Turns what a job left in its folder into the report."""
 
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import psutil
 
-from pgsim.base.words import byte_size
+from pgsim.base.words import byte_size, counted
 from pgsim.diagnosis.findings import Diagnosis
 from pgsim.diagnosis.hazards import FirstLaunch, hazards_in
+from pgsim.diagnosis.races import count_unlogged, races_in, with_race
 from pgsim.diagnosis.verdict import diagnose
 from pgsim.faults.plan import Plan
 from pgsim.record import events
@@ -36,7 +38,8 @@ def conclude(
     seconds = ending.real_seconds + ending.skipped_seconds
     history, ranks = read_history(folder, state, seconds), rank_results(state, folder)
     faults = fault_results(plan, state, history)
-    verdict = judge(ending, plan, faults, state, history, setup["options"])
+    races, ignored = races_in(state, ranks, setup["options"].get("ignore_races", ()))
+    verdict = judge(ending, plan, faults, state, history, races, setup["options"])
     diagnosis = Diagnosis() if ending.problems else diagnose(history, verdict.outcome)
     launches = [FirstLaunch(e.pid, state.seconds(e), e.op) for e in state.all(events.FirstLaunch)]
     # Once ranks are out of step their calls pair up wrongly, and any order would look opposite.
@@ -57,16 +60,25 @@ def conclude(
         unsimulated=distinct(event.name for event in state.all(events.Unsimulated)),
         folder=folder.path,
         stuck=ending.stuck or [],
-        diagnosis=diagnosis,
+        diagnosis=with_race(diagnosis, races, ranks),
         backends=sorted({event.name for event in state.all(events.Backend)}),
         notes=[
             *distinct(note.text for note in state.all(events.Note)),
             *(hazards_in(history, launches) if are_in_step else []),
             *_notes_on_memory(state, ranks),
+            *_notes_on_races(state, ignored),
         ],
+        races=races,
         **setup,
     )
     return run, plan, history
+
+
+def _notes_on_races(state: JobState, ignored: int) -> Iterator[str]:
+    if ignored:
+        yield f"--ignore-race passed over {counted(ignored, 'race')}"
+    if unlogged := count_unlogged(state):
+        yield f"the record had no room for {unlogged} more pairs of stacks that race"
 
 
 def _notes_on_memory(state: JobState, ranks: list[RankResult]) -> list[str]:

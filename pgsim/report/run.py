@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 
 from pgsim.base.errors import PgsimError
 from pgsim.diagnosis.findings import Diagnosis
+from pgsim.diagnosis.races import Race
 from pgsim.record.folder import RunFolder
 from pgsim.record.processes import RankResult
 from pgsim.report.stuck import StuckRank
@@ -16,6 +17,7 @@ FORMAT = 1
 Outcome = Literal["completed", "failed", "hung"]
 OUTCOMES: tuple[str, ...] = get_args(Outcome)
 EXIT_USAGE = 2
+EXIT_RACE = 123
 EXIT_HUNG = 124
 EXIT_PGSIM = 125
 
@@ -83,6 +85,14 @@ class Run:
     """The variables that tune torch and the vendors' libraries."""
     output_bytes_dropped: int = 0
     """From the middle of `output`."""
+    races: list[Race] = dataclasses.field(default_factory=list)
+    """One for each pair of source lines, without those that `ignore_races` matches."""
+
+    @property
+    def fails_only_for_races(self) -> bool:
+        """A command that fails may exit with 123 too."""
+        passes_otherwise = self.outcome == (self.options["expect"] or "completed")
+        return self.exit_code == EXIT_RACE and passes_otherwise
 
     @property
     def output(self) -> str:
@@ -103,7 +113,7 @@ class Run:
 
 
 class RunError(PgsimError):
-    """A run proves nothing, or did not have the outcome that was expected."""
+    """A run proves nothing, has a race, or did not have the outcome that was expected."""
 
     def __init__(self, message: str, run: Run) -> None:
         super().__init__(message)

@@ -4,9 +4,10 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from pgsim.base.words import abridged, byte_size, duration, first_line, named, printable
+from pgsim.base.words import abridged, byte_size, counted, duration, first_line, named, printable
 from pgsim.diagnosis.causes import NONE
 from pgsim.diagnosis.findings import Diagnosis, Finding, describe
+from pgsim.diagnosis.races import Race, describe_access, describe_fix, gist_of
 from pgsim.diagnosis.waits import CYCLE
 from pgsim.faults.spec import parse_fault
 from pgsim.record.folder import RunFolder
@@ -37,6 +38,7 @@ def summarize(run: Run, *, with_folder: bool = True, is_whole: bool = True) -> s
         *_few(faults, 2 * _MAX_LINES_OF_A_KIND),
         *(_describe_hang(run) if run.outcome == "hung" else _few(_describe_ranks(run))),
         *_describe_diagnosis(run.diagnosis, run.attempts),
+        *describe_races(run.races),
         *warnings_of(run),
     ]
     if with_folder and RunFolder(run.folder).report.exists():
@@ -48,6 +50,8 @@ def why_it_fails(run: Run) -> str:
     """One line, for a run whose status is not 0."""
     if run.errors and run.options["expect"] in (None, run.outcome):
         return run.errors[0]
+    if run.fails_only_for_races:
+        return f"the job has a race: {gist_of(run.races[0])}"
     cause = "" if run.outcome == "completed" else f": {run.diagnosis.summary}"
     # The first cause is often the planned fault, and the job's own failure that of a restart.
     findings = [finding for finding in run.diagnosis.findings if finding.attempt == run.attempts]
@@ -71,10 +75,24 @@ def warnings_of(run: Run) -> Iterator[str]:
     yield from _few(f"  {note}" for note in run.notes)
     if run.output_bytes_dropped:
         yield f"  output.log lacks {byte_size(run.output_bytes_dropped)} from the middle"
+    if run.fails_only_for_races:
+        yield "error: a race gives status 123. To pass over one, use --ignore-race REGEX"
     expected = run.options["expect"]
     if expected and expected != run.outcome:
         yield f"expected the outcome {expected}, but it is {run.outcome}"
     yield from _few(f"error: {error}" for error in run.errors)
+
+
+def describe_races(races: list[Race]) -> Iterator[str]:
+    for race in races[:_MAX_LISTED]:
+        who = f" on {named(race.ranks)}" if race.ranks else ""
+        times = "once" if race.count == 1 else f"{race.count} times"
+        yield f"race: {race.kind.replace('_', ' ')}, {times}{who}"
+        yield f"  first:  {describe_access(race.first)}"
+        yield f"  second: {describe_access(race.second)}"
+        yield f"  fix:    {describe_fix(race)}"
+    if left_out := len(races[_MAX_LISTED:]):
+        yield f"  report.json has {counted(left_out, 'more race')}"
 
 
 def _few(lines: Iterable[str], most: int = _MAX_LINES_OF_A_KIND) -> list[str]:

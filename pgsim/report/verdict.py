@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pgsim.base.words import byte_size, named
+from pgsim.diagnosis.races import Race, count_unlogged
 from pgsim.faults.plan import Plan
 from pgsim.record import events
 from pgsim.record.counters import Count
@@ -13,7 +14,7 @@ from pgsim.record.history import History
 from pgsim.record.log import MAX_EVENT_LOG_BYTES
 from pgsim.record.state import JobState, distinct
 from pgsim.report.near_miss import missed_ranks, was_only_unlucky
-from pgsim.report.run import EXIT_HUNG, EXIT_PGSIM, FaultResult, Outcome
+from pgsim.report.run import EXIT_HUNG, EXIT_PGSIM, EXIT_RACE, FaultResult, Outcome
 from pgsim.report.stuck import StuckRank
 
 _MISSES_LISTED = 4
@@ -45,6 +46,7 @@ def judge(
     faults: list[FaultResult],
     state: JobState,
     history: History,
+    races: list[Race],
     options: Mapping[str, Any],
 ) -> Verdict:
     outcome = _outcome_of(ending, faults, history)
@@ -54,6 +56,12 @@ def judge(
         # With part of the record lost, a fault may well have fired.
         *(() if ending.problems else _errors_of_the_plan(plan, faults, state, outcome)),
     ]
+    races_fail = options.get("races") == "fail"
+    if races_fail and not races and (unlogged := count_unlogged(state)):
+        errors.append(
+            f"the ignored races filled the record, so {unlogged} more could not be told from them. "
+            "Fix: mend some, or pass --races report"
+        )
     if ending.interrupt is not None:
         exit_code = 128 + ending.interrupt
     elif errors:
@@ -62,6 +70,8 @@ def judge(
         exit_code = int(options["expect"] != outcome)
     else:
         exit_code = {"completed": 0, "failed": ending.status or 1, "hung": EXIT_HUNG}[outcome]
+    if not exit_code and races and races_fail:
+        exit_code = EXIT_RACE
     return Verdict(outcome, errors, exit_code)
 
 

@@ -13,6 +13,7 @@ from pgsim.base.process_tree import ProcessTree
 from pgsim.base.secrets import Secrets
 from pgsim.base.words import first_line
 from pgsim.diagnosis.findings import Finding, at
+from pgsim.diagnosis.races import RACE, describe_fix, gist_of
 from pgsim.diagnosis.stragglers import STRAGGLER
 from pgsim.diagnosis.values import VALUES
 from pgsim.job.environment import with_own_programs
@@ -51,6 +52,9 @@ class Judge:
             if self.property == "never-hangs" or _died_of_a_refusal(run):
                 return None
             symptom, detail = "the job fails", ""
+        elif run.races and run.options["races"] == "fail":
+            gist = gist_of(run.races[0])
+            return Violation(f"a race: {gist}", f"{gist}; {describe_fix(run.races[0])}")
         elif wrong := self._wrong_value(trial, clean):
             symptom, detail = "the result is wrong", wrong.summary
         elif detail := self._difference(run, clean.run) or self._failed_check(run, clean.run):
@@ -61,9 +65,12 @@ class Judge:
             # One bug can end in any of the symptoms, by where the fault strikes.
             return Violation(_name_of_bug(reaction), f"{symptom}: {reaction.summary}")
         cause = f"{symptom} after a restart" if run.attempts > 1 else symptom
+        # A race that came earlier is the first cause, but failures differ by what followed it.
+        others = [finding for finding in run.diagnosis.findings if finding.cause is not RACE]
+        first = others[0] if run.diagnosis.cause is RACE and others else run.diagnosis
         if run.outcome != "completed":
-            cause += f" ({run.diagnosis.cause.replace('_', ' ')})"
-        return Violation(cause, f"{symptom}: {detail or run.diagnosis.summary}")
+            cause += f" ({first.cause.replace('_', ' ')})"
+        return Violation(cause, f"{symptom}: {detail or first.summary}")
 
     def errors(self, run: Run) -> list[str]:
         """Why the run cannot be judged, other than that a fault did not fire."""
@@ -186,7 +193,7 @@ def _reaction(run: Run, clean: Run) -> Finding | None:
         finding
         for finding in _new_findings(run, clean)
         # The job may have been rid of a wrong value, so `_wrong_value` judges those.
-        if finding.cause not in (STRAGGLER, VALUES) and not is_direct(finding)
+        if finding.cause not in (STRAGGLER, VALUES, RACE) and not is_direct(finding)
     ]
     return min(findings, key=lambda finding: finding.attempt, default=None)
 

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pgsim.base.errors import PgsimError, UsageError
+from pgsim.base.words import printable
 from pgsim.record import events
 from pgsim.record.folder import RunFolder
 from pgsim.record.state import JobState, read_state
 from pgsim.report.stored import StoredRun, open_stored
+from pgsim.report.summary import describe_races
 from pgsim.search import sharing
 from pgsim.search.code import code_run_in
 from pgsim.search.journal import Journal, Trial
@@ -152,6 +154,12 @@ class Trials:
         if (run := (stored := open_stored(folder)).run).exit_code:
             if run.errors:
                 raise PgsimError(f"with no fault at all, {run.errors[0]}; see {folder}")
+            if run.fails_only_for_races:
+                races = "\n".join(map(printable, describe_races(run.races)))
+                raise UsageError(
+                    f"with no fault at all, the job has a race; see {folder}. Mend it, or pass "
+                    f"--ignore-race REGEX or --races report\n{races}"
+                )
             raise UsageError(
                 f"the job {run.outcome} with no fault at all: {run.diagnosis.summary}; see {folder}"
             )

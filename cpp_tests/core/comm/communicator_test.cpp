@@ -55,7 +55,7 @@ TEST(CommunicatorTest, SplitsByColorInOrderOfKeyAndLeaksNoDescriptor) {
       EXPECT_EQ(child->rank(), rank < 2 ? 1 : 0);
       Values values{rank};
       child->launch(world.stream(rank), allReduce(values));
-      child->lastBatch()->wait();
+      child->lastBatch().latch->wait();
       EXPECT_EQ(values[0], rank % 2 == 0 ? 2 : 4);
     }
   });
@@ -74,7 +74,7 @@ TEST(CommunicatorTest, ShrinksPastACollectiveThatTheExcludedRankNeverJoined) {
     world.comm(rank).dropBatches();
     world.comm(rank).shrink({1}, *child);
     child->launch(world.stream(rank), allReduce(values));
-    child->lastBatch()->wait();
+    child->lastBatch().latch->wait();
     EXPECT_EQ(child->rank(), rank / 2);
     EXPECT_EQ(values[0], 2);
   });
@@ -106,11 +106,11 @@ TEST(CommunicatorTest, KeepsCallOrderAcrossStreams) {
   Values first{1}, second{2};
   World world(1);
   const auto gate = std::make_shared<Latch>();
-  world.stream(0).waitFor(gate);
+  world.stream(0).waitFor({gate, {}});
   world.launch(0, allReduce(first));
   Stream& other = world.comm(0).device().createStream(0, /*blocking=*/false);
   world.comm(0).launch(other, allReduce(second));
-  EXPECT_FALSE(other.record()->wait(kSettle));
+  EXPECT_FALSE(other.mark().latch->wait(kSettle));
   gate->open();
 }
 

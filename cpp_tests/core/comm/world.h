@@ -43,7 +43,7 @@ class World {
 
   std::shared_ptr<Latch> launch(int rank, Batch batch) {
     comm(rank).launch(stream(rank), std::move(batch));
-    return stream(rank).record();
+    return stream(rank).mark().latch;
   }
 
   void synchronize() {

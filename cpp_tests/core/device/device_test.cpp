@@ -28,7 +28,7 @@ TEST(DeviceTest, FreeingWaitsForEveryStreamEvenADestroyedOne) {
   Device& device = host.device(0);
   const auto gate = std::make_shared<Latch>();
   Stream& stream = device.createStream(0, /*blocking=*/false);
-  stream.waitFor(gate);
+  stream.waitFor({gate, {}});
   device.destroyStream(stream);
 
   auto freed = std::async(std::launch::async, [&] { return device.free(device.allocate(8)); });
@@ -41,7 +41,7 @@ TEST(DeviceTest, OnlyABlockingStreamWaitsForTheDefaultStream) {
   Host host(1, 1000);
   Device& device = host.device(0);
   const auto gate = std::make_shared<Latch>();
-  device.defaultStream().waitFor(gate);
+  device.defaultStream().waitFor({gate, {}});
   for (const bool blocking : {false, true}) {
     Stream& stream = device.createStream(0, blocking);
     device.orderWithDefaultStream(stream);

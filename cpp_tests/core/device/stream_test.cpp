@@ -11,7 +11,7 @@ namespace {
 
 class StreamTest : public testing::Test {
  protected:
-  void block() { stream.waitFor(gate); }
+  void block() { stream.waitFor({gate, {}}); }
   void TearDown() override {
     gate->open();
     stream.synchronize();
@@ -26,7 +26,7 @@ TEST_F(StreamTest, RunsTasksInOrderAfterTheCallerHasGoneOn) {
   block();
   stream.launch([&] { order.push_back(1); });
   stream.launchBrief([&] { order.push_back(2); });
-  const auto end = stream.record();
+  const auto end = stream.mark().latch;
   EXPECT_FALSE(end->wait(kSettle));
   EXPECT_FALSE(stream.idle());
 

@@ -28,6 +28,16 @@ TEST(RuntimeTest, APageableSourceIsStagedAndAPinnedOneIsNot) {
   EXPECT_EQ(copied, (std::array{1, 2}));
 }
 
+TEST(RuntimeTest, EachThreadsOwnStreamWaitsForTheLegacyOneAndForNoOtherThreads) {
+  Latch gate;
+  cudaLaunchHostFunc(cudaStreamPerThread, waitForLatch, &gate);
+  std::thread([] { EXPECT_EQ(cudaStreamSynchronize(cudaStreamPerThread), cudaSuccess); }).join();
+  cudaLaunchHostFunc(cudaStreamLegacy, [](void*) {}, nullptr);
+  EXPECT_EQ(cudaStreamQuery(cudaStreamLegacy), cudaErrorNotReady);
+  gate.open();
+  EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess);
+}
+
 TEST(RuntimeTest, AnEventOrdersAndTimesStreams) {
   cudaStream_t first, second;
   cudaEvent_t start, end;

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "cann/context/context.h"
+#include "core/device/copies.h"
 
 using namespace pgsim;
 using namespace pgsim::cann;
@@ -20,7 +21,8 @@ struct aclIntArray {
 struct aclScalar {};
 
 struct aclOpExecutor {
-  Stream::Task kernel;
+  aclTensor from;
+  aclTensor to;
 };
 
 namespace {
@@ -94,13 +96,15 @@ int aclnnConstantPadNdGetWorkspaceSize(aclTensor* input, aclIntArray* padding, a
     return refuse("aclnnConstantPadNd, except at the end of one contiguous row");
   }
   *workspace = 0;
-  *executor = new aclOpExecutor{
-      [from = *input, to = *output] { std::memcpy(to.data, from.data, from.bytes); }};
+  *executor = new aclOpExecutor{*input, *output};
   return ACL_SUCCESS;
 }
 
 int aclnnConstantPadNd(void*, uint64_t, aclOpExecutor* executor, aclrtStream stream) {
-  resolve(stream).stream.launchBrief(std::move(executor->kernel));
+  const aclTensor from = executor->from;
+  const aclTensor to = executor->to;
+  noteCopy(resolve(stream).stream, to.data, from.data, from.bytes);
+  resolve(stream).stream.launchBrief([=] { std::memcpy(to.data, from.data, from.bytes); });
   return destroy(executor);
 }
 }

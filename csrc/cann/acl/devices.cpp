@@ -119,7 +119,7 @@ aclError aclrtDeviceGetBareTgid(int32_t* pid) {
 
 aclError aclrtSynchronizeDeviceWithTimeout(int32_t limit) {
   Device& device = currentDevice();
-  return waitOnHost(device, [&] { return device.recordAllStreams(); }, limit);
+  return waitOnHost(device, [&] { return device.markAllStreams(); }, limit);
 }
 
 aclError aclrtSynchronizeDevice() { return aclrtSynchronizeDeviceWithTimeout(-1); }
@@ -133,6 +133,8 @@ aclError aclrtDeviceTaskAbort(int32_t ordinal, uint32_t) {
     return errorOf(*device);
   }
   device->health().stop();
+  // Its work is dropped, so nothing that follows can race with it.
+  RaceChecker::instance().reach(device->markAllStreams().back().clock);
   return ACL_SUCCESS;
 }
 }

@@ -61,7 +61,7 @@ aclError aclmdlRICaptureGetInfo(aclrtStream, aclmdlRICaptureStatus* status, aclm
 
 aclError aclrtSynchronizeStreamWithTimeout(aclrtStream handle, int32_t limit) {
   const StreamHandle target = resolve(handle);
-  return waitOnHost(target.device, [&] { return std::vector{target.stream.record()}; }, limit);
+  return waitOnHost(target.device, [&] { return std::vector{target.stream.mark()}; }, limit);
 }
 
 aclError aclrtSynchronizeStream(aclrtStream handle) {
@@ -70,7 +70,7 @@ aclError aclrtSynchronizeStream(aclrtStream handle) {
 
 aclError aclrtStreamQuery(aclrtStream handle, aclrtStreamStatus* status) {
   *status =
-      resolve(handle).stream.idle() ? ACL_STREAM_STATUS_COMPLETE : ACL_STREAM_STATUS_NOT_READY;
+      resolve(handle).stream.query() ? ACL_STREAM_STATUS_COMPLETE : ACL_STREAM_STATUS_NOT_READY;
   return errorOf(resolve(handle).device);
 }
 
@@ -115,14 +115,14 @@ aclError aclrtStreamWaitEvent(aclrtStream handle, aclrtEvent event) {
 }
 
 aclError aclrtSynchronizeEvent(aclrtEvent event) {
-  const auto record = eventOf(event).lastRecord();
-  return record ? waitOnHost(
-                      *eventOf(event).device, [&] { return std::vector{record}; }, -1)
-                : ACL_SUCCESS;
+  const Mark record = eventOf(event).lastRecord();
+  return record.latch ? waitOnHost(
+                            *eventOf(event).device, [&] { return std::vector{record}; }, -1)
+                      : ACL_SUCCESS;
 }
 
 aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* status) {
-  const auto record = eventOf(event).lastRecord();
+  const auto [record, clock] = eventOf(event).lastRecord();
   *status = ACL_EVENT_RECORDED_STATUS_COMPLETE;
   if (!record) {
     return ACL_SUCCESS;
@@ -132,6 +132,7 @@ aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* statu
   const Device& device = *eventOf(event).device;
   const auto failure = device.health().failure();
   if (reached && (failure.error == DeviceError::None || record->openedAt() < failure.at)) {
+    RaceChecker::instance().observe(clock);
     return ACL_SUCCESS;
   }
   *status = ACL_EVENT_RECORDED_STATUS_NOT_READY;
@@ -140,8 +141,8 @@ aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus* statu
 }
 
 aclError aclrtEventElapsedTime(float* milliseconds, aclrtEvent start, aclrtEvent end) {
-  const auto first = eventOf(start).lastRecord();
-  const auto second = eventOf(end).lastRecord();
+  const auto first = eventOf(start).lastRecord().latch;
+  const auto second = eventOf(end).lastRecord().latch;
   if (!first || !second || !first->isOpen() || !second->isOpen()) {
     return ACL_ERROR_RT_PARAM_INVALID;
   }

@@ -119,15 +119,14 @@ aclError errorOf(const Device& device) {
                 : errorReport("EE9999", "Task execution failed, reason=[" + reason + origin));
 }
 
-aclError waitOnHost(Device& device,
-                    const std::function<std::vector<std::shared_ptr<Latch>>()>& ends,
-                    int32_t limit) {
+aclError waitOnHost(Device& device, const std::function<std::vector<Mark>()>& ends, int32_t limit) {
   const uint64_t interruptions = device.health().interruptions();
-  for (const auto& end : ends()) {
-    if (!end->wait(limit > 0 ? Timeout(std::chrono::milliseconds(limit)) : std::nullopt)) {
+  for (const Mark& end : ends()) {
+    if (!end.latch->wait(limit > 0 ? Timeout(std::chrono::milliseconds(limit)) : std::nullopt)) {
       return withMessage(ACL_ERROR_RT_STREAM_SYNC_TIMEOUT,
                          errorReport("EE1002", "Stream synchronize timeout."));
     }
+    RaceChecker::instance().reach(end.clock);
   }
   const aclError error = errorOf(device);
   const bool stopped = error == ACL_SUCCESS && device.health().interruptions() != interruptions;

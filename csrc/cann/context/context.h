@@ -37,8 +37,6 @@ std::atomic<uint32_t>& eventWaitSeconds();
 // The error of a failed device, with its text, or ACL_SUCCESS.
 aclError errorOf(const Device& device);
 // Waits for `ends`. Reports a stop that came meanwhile, or a failure. `limit` is in milliseconds.
-aclError waitOnHost(Device& device,
-                    const std::function<std::vector<std::shared_ptr<Latch>>()>& ends,
-                    int32_t limit);
+aclError waitOnHost(Device& device, const std::function<std::vector<Mark>()>& ends, int32_t limit);
 
 }  // namespace pgsim::cann

@@ -34,6 +34,7 @@ void Batch::append(Batch call) {
   launched = launched ? launched : std::move(call.launched);
   std::ranges::move(call.connections, std::back_inserter(connections));
   std::ranges::move(call.parts, std::back_inserter(parts));
+  std::ranges::move(call.uses, std::back_inserter(uses));
   std::ranges::move(call.collectives, std::back_inserter(collectives));
   std::ranges::move(call.transfers, std::back_inserter(transfers));
   std::ranges::move(call.effects, std::back_inserter(effects));
@@ -54,6 +55,32 @@ void Batch::applyDamage(Corruption::In side) const {
       corrupt(buffer.data, buffer.count, buffer.type, corruption);
       planned.traced.amendFingerprint(fingerprint() - before);
     });
+  }
+}
+
+void Batch::noteUse(const Origin& origin, int rank, int size) {
+  std::vector<Access>& accesses = uses.emplace_back(Use{origin, {}}).accesses;
+  for (const Collective& call : collectives) {
+    const size_t width = widthOf(call.type);
+    const auto input = ByteRange::at(call.input, inputCountOf(call, rank, size) * width);
+    const auto output = ByteRange::at(call.output, outputCountOf(call, rank, size) * width);
+    accesses.push_back({input, Access::kRead});
+    // What is in its place already is not copied (all_gather.h and broadcast.h, in NCCL).
+    const bool onlyCopies =
+        call.kind == CollectiveKind::AllGather || call.kind == CollectiveKind::Broadcast;
+    if (onlyCopies && output.holds(input)) {
+      accesses.push_back({ByteRange{output.begin, input.begin}, Access::kWrite});
+      accesses.push_back({ByteRange{input.end, output.end}, Access::kWrite});
+    } else if (output == input) {
+      accesses.back().mode = Access::kWrite;
+    } else {
+      accesses.push_back({output, Access::kWrite});
+    }
+  }
+  for (const Transfer& call : transfers) {
+    accesses.push_back(
+        {ByteRange::at(call.data, call.count * widthOf(call.type)),
+         call.direction == Transfer::Direction::Send ? Access::kRead : Access::kWrite});
   }
 }
 

@@ -4,6 +4,7 @@
 #include "core/comm/collective_effect.h"
 #include "core/comm/collectives.h"
 #include "core/comm/transfers.h"
+#include "core/order/access.h"
 #include "core/record/trace.h"
 
 namespace pgsim {
@@ -29,6 +30,12 @@ struct Batch {
   std::vector<Connection> connections{};  // Those that it needs and that are not yet made.
   std::shared_ptr<Latch> launched{};
 
+  struct Use {
+    Origin origin;
+    std::vector<Access> accesses;
+  };
+  std::vector<Use> uses{};  // One for each library call, for the race checker.
+
   // Turns `effect` into part of this call, made by `rank` of `size`. False if it is a corruption
   // and the call has no data for it.
   bool take(const CollectiveEffect& effect, int rank, int size);
@@ -37,6 +44,8 @@ struct Batch {
 
   // Makes all of this batch a part of `call`.
   void traceAs(const TracedCall& call);
+  // Lists the memory that all of this batch uses on `rank` of `size`.
+  void noteUse(const Origin& origin, int rank, int size);
 };
 
 }  // namespace pgsim

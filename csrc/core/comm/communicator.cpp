@@ -163,7 +163,12 @@ void Communicator::launch(Stream& stream, Batch batch) {
   std::shared_ptr<Flight> flight(new Flight{std::move(batch), inFlight_, activity_});
   {
     const std::lock_guard lock(order_->mutex);
-    stream.waitFor(std::exchange(order_->lastBatch, flight->done));
+    stream.waitFor(order_->lastBatch);
+    RaceChecker& checker = RaceChecker::instance();
+    for (const Batch::Use& use : flight->batch.uses) {
+      checker.launch(stream.timeline(), use.origin, use.accesses);
+    }
+    order_->lastBatch = {flight->done, checker.mark(stream.timeline())};
   }
   // A batch that is cut short leaves the ranks out of step, so the later ones cannot run either.
   auto interrupt =
@@ -213,11 +218,11 @@ bool Communicator::execute(const Batch& batch) {
   return finished;
 }
 
-std::shared_ptr<Latch> Communicator::lastBatch() {
+Mark Communicator::lastBatch() {
   const std::lock_guard lock(order_->mutex);
-  if (!order_->lastBatch) {
-    order_->lastBatch = std::make_shared<Latch>();
-    order_->lastBatch->open();
+  if (!order_->lastBatch.latch) {
+    order_->lastBatch.latch = std::make_shared<Latch>();
+    order_->lastBatch.latch->open();
   }
   return order_->lastBatch;
 }
@@ -237,7 +242,7 @@ void Communicator::close() {
 
 void Communicator::resume() {
   dropBatches();
-  lastBatch()->wait();
+  lastBatch().latch->wait();
   const uint64_t first = ++resumptions_ * kCountsPerResumption;
   collectives_.emplace(*endpoint_, first);
   transfers_.emplace(*endpoint_, first);

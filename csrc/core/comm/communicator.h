@@ -43,8 +43,8 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   void launch(Stream& stream, Batch batch);
   // Its batches and those of `other` then run in one order. Call it before the first launch.
   void shareOrderWith(const Communicator& other) { order_ = other.order_; }
-  // Opens when all batches launched so far have left the device.
-  std::shared_ptr<Latch> lastBatch();
+  // It is reached when all batches launched so far have left the device.
+  Mark lastBatch();
   // Frees this rank's batches, now and later, with their results unfinished. Peers are not told.
   void dropBatches();
   bool dropsBatches() const { return batchesDropped_.isOpen(); }
@@ -78,7 +78,7 @@ class Communicator : public std::enable_shared_from_this<Communicator> {
   struct Flight;
   struct Order {
     std::mutex mutex;  // Guards lastBatch.
-    std::shared_ptr<Latch> lastBatch;
+    Mark lastBatch;
   };
 
   void openSegment(const GroupId& id, int size, int rank);

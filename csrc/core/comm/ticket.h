@@ -7,6 +7,7 @@
 
 #include "core/base/latch.h"
 #include "core/comm/collective_effect.h"
+#include "core/order/access.h"
 #include "core/record/trace.h"
 
 namespace pgsim {
@@ -25,6 +26,7 @@ struct Ticket {
   std::vector<CollectiveEffect> effects{};
   TracedCall traced{};
   std::shared_ptr<Latch> reachedLibrary{};
+  Origin origin{};
 };
 
 // The `op` of a ticket under which pgsim's own subclass aborts its group.

@@ -78,10 +78,11 @@ Stream& Device::createStream(int priority, bool blocking) {
 
 void Device::destroyStream(const Stream& stream) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(endsOfDestroyedStreams_, [](const auto& end) { return end->isOpen(); });
+  std::erase_if(endsOfDestroyedStreams_, [](const Mark& end) { return end.isReached(); });
   for (auto owned = streams_.begin(); owned != streams_.end(); ++owned) {
     if (owned->stream.get() == &stream) {
-      endsOfDestroyedStreams_.push_back(owned->stream->record());
+      endsOfDestroyedStreams_.push_back(owned->stream->mark());
+      clockOfDestroyedStreams_.join(endsOfDestroyedStreams_.back().clock);
       streams_.erase(owned);
       return;
     }
@@ -95,9 +96,9 @@ void Device::orderWithDefaultStream(Stream& stream) {
   const std::lock_guard lock(mutex_);
   for (const OwnedStream& owned : streams_) {
     if (owned.blocking && &stream == &defaultStream_) {
-      stream.waitFor(owned.stream->record());
+      stream.waitFor(owned.stream->mark());
     } else if (owned.blocking && &stream == owned.stream.get()) {
-      stream.waitFor(defaultStream_.record());
+      stream.waitFor(defaultStream_.mark());
     }
   }
 }
@@ -134,24 +135,28 @@ bool Device::makeContext() {
   return inUse_;
 }
 
-std::vector<std::shared_ptr<Latch>> Device::recordAllStreams() {
-  std::vector<std::shared_ptr<Latch>> ends;
+std::vector<Mark> Device::markAllStreams() {
+  std::vector<Mark> ends;
+  Mark last = defaultStream_.mark();
   {
     const std::lock_guard lock(mutex_);
     ends = endsOfDestroyedStreams_;
+    last.clock.join(clockOfDestroyedStreams_);
     for (const OwnedStream& owned : streams_) {
+      last.clock.join(RaceChecker::instance().mark(owned.stream->timeline()));
       if (!owned.stream->idle()) {
-        ends.push_back(owned.stream->record());
+        ends.push_back(owned.stream->mark());
       }
     }
   }
-  ends.push_back(defaultStream_.record());
+  ends.push_back(std::move(last));
   return ends;
 }
 
 void Device::synchronize() {
-  for (const auto& end : recordAllStreams()) {
-    end->wait();
+  for (const Mark& end : markAllStreams()) {
+    end.latch->wait();
+    RaceChecker::instance().reach(end.clock);
   }
 }
 

@@ -39,8 +39,9 @@ class Device {
   void destroyStream(const Stream& stream);
   // Call before giving `stream` work, to apply that rule.
   void orderWithDefaultStream(Stream& stream);
-  // These open when all the work launched so far has finished.
-  std::vector<std::shared_ptr<Latch>> recordAllStreams();
+  // They are all reached when all the work launched so far has finished. The last has the
+  // clock of them all.
+  std::vector<Mark> markAllStreams();
   void synchronize();
 
   // A memory error: fails the device and destroys the values, and lists the range until it is
@@ -68,11 +69,12 @@ class Device {
   Stream defaultStream_{health_};
   std::atomic<bool> hasBlockingStreams_{false};
 
-  std::mutex mutex_;  // Guards the four below.
+  std::mutex mutex_;  // Guards the five below.
   std::shared_ptr<void> context_;
   std::vector<std::span<std::byte>> damaged_;
   std::vector<OwnedStream> streams_;
-  std::vector<std::shared_ptr<Latch>> endsOfDestroyedStreams_;
+  std::vector<Mark> endsOfDestroyedStreams_;  // Until they are reached.
+  VectorClock clockOfDestroyedStreams_;
 };
 
 }  // namespace pgsim

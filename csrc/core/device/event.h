@@ -9,18 +9,18 @@ class Event {
  public:
   void record(Stream& stream) {
     const std::lock_guard lock(mutex_);
-    record_ = stream.record();
+    record_ = stream.mark();
   }
 
-  // Null until the first record.
-  std::shared_ptr<Latch> lastRecord() {
+  // It has no latch until the first record.
+  Mark lastRecord() {
     const std::lock_guard lock(mutex_);
     return record_;
   }
 
  private:
   std::mutex mutex_;  // Guards record_.
-  std::shared_ptr<Latch> record_;
+  Mark record_;
 };
 
 inline float millisecondsBetween(const Latch& first, const Latch& second) {

@@ -144,9 +144,10 @@ std::string Host::uuidOf(int index) {
 int pgsim_host_exists() { return pgsim::hostExists; }
 
 int pgsim_devices_are_idle() {
+  const pgsim::RaceChecker::Unseen unseen;
   pgsim::Host& host = pgsim::Host::instance();
   for (int index = 0; index < host.deviceCount(); ++index) {
-    if (!std::ranges::all_of(host.device(index).recordAllStreams(), &pgsim::Latch::isOpen)) {
+    if (!std::ranges::all_of(host.device(index).markAllStreams(), &pgsim::Mark::isReached)) {
       return false;
     }
   }

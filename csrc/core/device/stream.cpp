@@ -117,20 +117,22 @@ bool Stream::tryRunNow(const Task& task, Duration patience) {
   return true;
 }
 
-std::shared_ptr<Latch> Stream::record() {
+Mark Stream::mark() {
+  VectorClock clock = RaceChecker::instance().mark(timeline_);
   auto latch = std::make_shared<Latch>();
   if (idle()) {
     latch->open();
   } else {
     push([latch] { latch->open(); }, /*isKernel=*/false);
   }
-  return latch;
+  return {std::move(latch), std::move(clock)};
 }
 
-void Stream::waitFor(std::shared_ptr<Latch> latch, Timeout limit) {
-  if (latch && !latch->isOpen()) {
+void Stream::waitFor(const Mark& mark, Timeout limit) {
+  RaceChecker::instance().wait(timeline_, mark.clock);
+  if (!mark.isReached()) {
     push(
-        [latch = std::move(latch), limit, health = health_] {
+        [latch = mark.latch, limit, health = health_] {
           if (!latch->wait(limit)) {
             health->fail(DeviceError::WaitTimeout);
           }
@@ -139,7 +141,20 @@ void Stream::waitFor(std::shared_ptr<Latch> latch, Timeout limit) {
   }
 }
 
-void Stream::synchronize() { record()->wait(); }
+void Stream::synchronize() {
+  const Mark end = mark();
+  end.latch->wait();
+  RaceChecker::instance().reach(end.clock);
+}
+
+bool Stream::query() {
+  const VectorClock clock = RaceChecker::instance().mark(timeline_);
+  if (!idle()) {
+    return false;
+  }
+  RaceChecker::instance().observe(clock);
+  return true;
+}
 
 bool Stream::idle() const {
   const std::lock_guard lock(queue_->mutex);

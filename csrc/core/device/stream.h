@@ -6,8 +6,17 @@
 
 #include "core/base/latch.h"
 #include "core/device/device_health.h"
+#include "core/order/checker.h"
 
 namespace pgsim {
+
+// A place in a stream: when the simulation gets there, and what the program may then rely on.
+struct Mark {
+  std::shared_ptr<Latch> latch;
+  VectorClock clock;
+
+  bool isReached() const { return !latch || latch->isOpen(); }
+};
 
 // Runs tasks one at a time, in order. Its thread starts when the first task has to wait.
 class Stream {
@@ -31,12 +40,17 @@ class Stream {
   // Gives up at once behind a task that has run for longer than that. `task` may throw.
   bool tryRunNow(const Task& task, Duration patience = {});
 
-  // Opens when everything launched so far has finished.
-  std::shared_ptr<Latch> record();
-  // Later tasks wait until `latch` opens. A wait that outlasts `limit` fails the device.
-  void waitFor(std::shared_ptr<Latch> latch, Timeout limit = {});
+  // It is reached when everything launched so far has finished.
+  Mark mark();
+  // These are orders that the program asked for, so the race checker hears of them. A wait that
+  // outlasts `limit` fails the device.
+  void waitFor(const Mark& mark, Timeout limit = {});
   void synchronize();
+  // Whether it is idle, which the program may then rely on.
+  bool query();
   bool idle() const;
+
+  Timeline& timeline() { return timeline_; }
 
   DeviceHealth& health() const { return *health_; }
   int priority() const { return priority_; }
@@ -48,6 +62,7 @@ class Stream {
   const std::shared_ptr<DeviceHealth> health_;
   const int priority_;
   const std::shared_ptr<Queue> queue_;  // Shared with the thread, which may outlive the stream.
+  Timeline timeline_;
 };
 
 }  // namespace pgsim

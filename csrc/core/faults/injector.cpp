@@ -174,7 +174,12 @@ void Injector::leaveCall(const std::string& name) {
 
 void Injector::reachLibraryCall(std::string_view op, Communicator& communicator, Batch& call) {
   GroupLabel& label = communicator.label();
-  if (Ticket* ticket = TicketScope::current()) {
+  Ticket* ticket = TicketScope::current();
+  if (RaceChecker& checker = RaceChecker::instance(); checker.isOn()) {
+    call.noteUse(ticket ? ticket->origin : checker.originHere(op.data(), Origin::Kind::Collective),
+                 communicator.rank(), communicator.size());
+  }
+  if (ticket != nullptr) {
     label = ticket->group;
     call.launched = ticket->reachedLibrary;
     std::erase_if(ticket->effects, [&](const CollectiveEffect& effect) {

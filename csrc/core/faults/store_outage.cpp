@@ -59,8 +59,10 @@ std::optional<int> placeOf(int64_t process) {
 bool comesOverACutLink(int descriptor) {
   Job& job = Job::instance();
   const int port = followsLinks ? portOf(descriptor, getpeername) : 0;
-  const auto client =
-      port == 0 ? std::nullopt : placeOf(job.counter(counters::kProcessOfPort, port));
+  if (port == 0) {
+    return false;
+  }
+  const auto client = placeOf(job.counter(counters::kProcessOfPort, port));
   // A launcher that serves every host stands for the first one's.
   const int server = placeOf(getpid()).value_or(0);
   return client && client != server && Link(job, *client, server).cutsSockets();

@@ -47,6 +47,8 @@ struct Family {
   COUNTER(kCollectives, "collectives", 1)         \
   COUNTER(kSeq, "seq", 1)                         \
   COUNTER(kInFlight, "in_flight", 1)              \
+  COUNTER(kRaces, "races", 1)                     \
+  COUNTER(kRacePairs, "race_pairs", 0)            \
   COUNTER(kPeakBytes, "peak_bytes", 2)            \
   COUNTER(kDeviceUsers, "users", 2)               \
   COUNTER(kDeviceUserId, "user_id", 3)            \

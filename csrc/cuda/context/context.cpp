@@ -20,6 +20,16 @@ thread_local cudaError_t lastError = cudaSuccess;
 // Not a std::string, because errors are also described while the thread ends.
 thread_local char lastRefusal[512] = "operation not supported";
 
+struct ThreadStreams {
+  std::map<Device*, Stream*> byDevice;
+
+  ~ThreadStreams() {
+    for (const auto& [device, stream] : byDevice) {
+      device->destroyStream(*stream);
+    }
+  }
+};
+
 }  // namespace
 
 const std::vector<Device*>& visibleDevices() {
@@ -69,11 +79,16 @@ cudaError_t enterContext(int ordinal) {
 
 Device& currentDevice() { return *visibleDevices()[currentOrdinal()]; }
 
-CUstream_st resolve(cudaStream_t handle) {
-  if (isDefault(handle)) {
-    return {currentDevice(), currentDevice().defaultStream()};
+CUstream_st resolve(cudaStream_t handle, Device& device) {
+  if (handle != cudaStreamPerThread) {
+    return isDefault(handle) ? CUstream_st{device, device.defaultStream()} : *handle;
   }
-  return *handle;
+  thread_local ThreadStreams own;
+  Stream*& stream = own.byDevice[&device];
+  if (stream == nullptr) {
+    stream = &device.createStream(/*priority=*/0, /*blocking=*/true);
+  }
+  return {device, *stream};
 }
 
 Stream& streamForWork(cudaStream_t handle) {

@@ -37,8 +37,8 @@ Device& currentDevice();
 inline bool isDefault(cudaStream_t handle) {
   return handle == nullptr || handle == cudaStreamLegacy || handle == cudaStreamPerThread;
 }
-// A default handle means the current device's default stream.
-CUstream_st resolve(cudaStream_t handle);
+// A default handle means a stream of `device`: its legacy one, or else the calling thread's own.
+CUstream_st resolve(cudaStream_t handle, Device& device = currentDevice());
 // The stream, ready to be given work.
 Stream& streamForWork(cudaStream_t handle);
 

@@ -86,7 +86,7 @@ void addDerivation(CallGroup& group, const Comm& parent, ncclComm_t* handle, boo
 // From 2.31.2 commDestroySync begins with a barrier among the host's ranks, which has no limit
 // (pytorch/pytorch#194775, and the symbols of 2.32.3).
 void drain(Communicator& core) {
-  core.lastBatch()->wait();
+  core.lastBatch().latch->wait();
   if (NCCL_VERSION_CODE >= 23102 && !core.dropsBatches()) {
     core.bootstrap().meetLocalPeers();
   }

@@ -83,7 +83,7 @@ Batch& CallGroup::batchFor(const Comm& comm, cudaStream_t handle) {
     launch = launches_.insert(launch, {comm, {}, {}});
   }
   Device& device = comm->core->device();
-  Stream* stream = cuda::isDefault(handle) ? &device.defaultStream() : &handle->stream;
+  Stream* stream = &cuda::resolve(handle, device).stream;
   device.orderWithDefaultStream(*stream);
   if (std::ranges::count(launch->streams, stream) == 0) {
     launch->streams.push_back(stream);
@@ -125,7 +125,7 @@ void CallGroup::launchAll(std::vector<Launch>& launches) {
     Stream& first = *launch.streams.front();
     const auto others = std::span(launch.streams).subspan(1);
     for (Stream* other : others) {
-      first.waitFor(other->record());
+      first.waitFor(other->mark());
     }
     launch.comm->core->launch(first, std::move(launch.batch));
     for (Stream* other : others) {

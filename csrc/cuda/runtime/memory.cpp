@@ -1,6 +1,7 @@
 // The runtime's allocation and copying.
 #include <cstring>
 
+#include "core/device/copies.h"
 #include "cuda/context/context.h"
 
 using namespace pgsim;
@@ -106,7 +107,13 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     }
     Stream& stream = streamForWork(handle);
     const Stream::Task copy = [=] { std::memmove(to, from, bytes); };
-    if (isPageable(to) || (bytes > kMostStagedBytes && isPageable(from))) {
+    noteCopy(stream, to, from, bytes);
+    if (isPageable(to)) {
+      stream.launchBrief(copy);
+      return cudaStreamSynchronize(handle);
+    }
+    if (bytes > kMostStagedBytes && isPageable(from)) {
+      const RaceChecker::Unseen mayNotWait;
       stream.launchBrief(copy);
       return cudaStreamSynchronize(handle);
     }
@@ -151,7 +158,9 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t toPitch, const void* from, size_t
 
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t handle) {
   return inContext([&] {
-    streamForWork(handle).launchBrief([=] { std::memset(to, value, bytes); });
+    Stream& stream = streamForWork(handle);
+    noteCopy(stream, to, nullptr, bytes);
+    stream.launchBrief([=] { std::memset(to, value, bytes); });
     return cudaSuccess;
   });
 }

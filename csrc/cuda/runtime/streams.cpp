@@ -46,7 +46,7 @@ cudaError_t cudaStreamCreate(cudaStream_t* handle) {
 cudaError_t cudaStreamDestroy(cudaStream_t handle) {
   return inContext([&] {
     const auto [device, stream] = resolve(handle);
-    if (&stream == &device.defaultStream()) {
+    if (isDefault(handle)) {
       return cudaErrorInvalidResourceHandle;
     }
     device.destroyStream(stream);
@@ -65,7 +65,7 @@ cudaError_t cudaStreamGetPriority(cudaStream_t handle, int* priority) {
 cudaError_t cudaStreamQuery(cudaStream_t handle) {
   return inContext([&] {
     const auto [device, stream] = resolve(handle);
-    return stream.idle() ? stickyError(device) : cudaErrorNotReady;
+    return stream.query() ? stickyError(device) : cudaErrorNotReady;
   });
 }
 
@@ -148,24 +148,30 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t handle, uns
 
 // These two use the event's context, so a thread that polls makes none on its current device.
 cudaError_t cudaEventQuery(cudaEvent_t event) {
-  const auto record = event->lastRecord();
-  const bool reached = !record || record->isOpen();
+  const Mark record = event->lastRecord();
+  const bool reached = record.isReached();
+  if (reached) {
+    RaceChecker::instance().observe(record.clock);
+  }
   const cudaError_t error = enterContext(ordinalOf(event->device));
   return noted(error == cudaSuccess && !reached ? cudaErrorNotReady : error);
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  if (const cudaError_t state = cudaEventQuery(event); state == cudaErrorNotReady) {
-    event->lastRecord()->wait();
-  } else if (state != cudaSuccess) {
-    return state;
+  const Mark record = event->lastRecord();
+  if (const cudaError_t error = enterContext(ordinalOf(event->device)); error != cudaSuccess) {
+    return noted(error);
   }
+  if (record.latch) {
+    record.latch->wait();
+  }
+  RaceChecker::instance().reach(record.clock);
   return noted(resultOfWait(event->device));
 }
 
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
-  const auto first = start->lastRecord();
-  const auto second = end->lastRecord();
+  const auto first = start->lastRecord().latch;
+  const auto second = end->lastRecord().latch;
   if (!first || !second || !start->timed || !end->timed) {
     return noted(cudaErrorInvalidResourceHandle);
   }

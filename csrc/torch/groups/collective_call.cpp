@@ -4,6 +4,7 @@
 #include <ATen/ops/view_as_real.h>
 
 #include "core/numerics/inspect.h"
+#include "core/order/checker.h"
 
 namespace pgsim {
 namespace {
@@ -65,6 +66,11 @@ std::optional<int> CollectiveCall::integer(const char* argumentName) const {
 }
 
 std::optional<int> CollectiveCall::peer() const { return integer(name == "send" ? "dst" : "src"); }
+
+bool CollectiveCall::isAsync() const {
+  const auto index = op_.schema().argumentIndexWithName("async_op");
+  return !index || arguments_[*index].toBool();
+}
 
 at::Tensor CollectiveCall::tensorFor(Corruption::In side) const {
   const bool onInput = side == Corruption::In::Input;
@@ -159,6 +165,7 @@ bool holdsNonFinite(const at::Tensor& tensor) {
 }
 
 void corruptTensor(const at::Tensor& tensor, const Corruption& corruption) {
+  const RaceChecker::Unseen isPgsimsOwn;
   const at::AutoDispatchBelowADInplaceOrView belowAutograd;
   const at::Tensor real = tensor.is_complex() ? at::view_as_real(tensor) : tensor;
   const at::Tensor onHost = real.cpu().contiguous();

@@ -19,6 +19,8 @@ class CollectiveCall {
   c10d::ProcessGroup& group() const { return *group_; }
   // The other rank of a send or a receive, in the group.
   std::optional<int> peer() const;
+  // Whether the caller has to wait for its work.
+  bool isAsync() const;
   // The first tensor that holds this rank's data on that side. Undefined if there is none.
   at::Tensor tensorFor(Corruption::In side) const;
   // The first argument's tensors, which are what the work's future holds.

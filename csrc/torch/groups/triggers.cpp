@@ -155,9 +155,12 @@ void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
     call.returnInstead(nothing);
   } else {
     const TracedCall traced = traceCall(call, label.name, seq, onHost);
+    const Origin origin = RaceChecker::instance().originHere(
+        call.name.data(),
+        call.isAsync() ? Origin::Kind::AsyncCollective : Origin::Kind::Collective);
     runTraced(traced, [&] {
       adapter->run(call, backend,
-                   {call.name, label, seq, std::move(effects), traced, reachedLibrary});
+                   {call.name, label, seq, std::move(effects), traced, reachedLibrary, origin});
     });
   }
   // Only now, so that the device fails with the collective in flight.

@@ -3,33 +3,12 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
-#include <ATen/record_function.h>
 #include <c10/core/CPUAllocator.h>
-#include <c10/core/InferenceMode.h>
 
 #include <cstring>
 
 namespace pgsim {
 namespace {
-
-// Hides the calling thread's autograd, autocast, modes and profiler from a CPU kernel, so that it
-// does the same there as on a stream's thread.
-class PlainKernelScope {
- public:
-  PlainKernelScope() {
-    if (at::hasCallbacks()) {  // Switching it costs as much as a small kernel.
-      profiler_.emplace(false);
-    }
-  }
-
- private:
-  const c10::InferenceMode inference_{false};
-  const c10::AutoGradMode gradients_{false};
-  const c10::impl::ForceDispatchKeyGuard keys_{
-      c10::default_included_set,
-      c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
-  std::optional<at::RecordFunctionGuard> profiler_;
-};
 
 template <class Function>
 c10::IValue mapTensors(const c10::IValue& value, Function function) {

@@ -3,6 +3,8 @@
 
 #include <ATen/core/Tensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/record_function.h>
+#include <c10/core/InferenceMode.h>
 
 #include <span>
 
@@ -11,6 +13,25 @@
 namespace pgsim {
 
 using Stack = torch::jit::Stack;
+
+// Hides the calling thread's autograd, autocast, modes and profiler from a CPU kernel, so that it
+// does the same there as on a stream's thread.
+class PlainKernelScope {
+ public:
+  PlainKernelScope() {
+    if (at::hasCallbacks()) {  // Switching it costs as much as a small kernel.
+      profiler_.emplace(false);
+    }
+  }
+
+ private:
+  const c10::InferenceMode inference_{false};
+  const c10::AutoGradMode gradients_{false};
+  const c10::impl::ForceDispatchKeyGuard keys_{
+      c10::default_included_set,
+      c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
+  std::optional<at::RecordFunctionGuard> profiler_;
+};
 
 // Calls `visit` on every defined tensor in a value, which may be a list.
 void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit);

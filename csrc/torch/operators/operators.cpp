@@ -31,7 +31,7 @@ bool resultDependsOnValues(const c10::OperatorHandle& op) {
 bool mayStayOnHost(const c10::OperatorHandle& op, const KernelRules& rules,
                    const c10::Argument& argument, const c10::IValue& value,
                    const at::Tensor& tensor) {
-  if (argument.alias_info() != nullptr && argument.alias_info()->isWrite()) {
+  if (modeOf(argument) == Access::kWrite) {
     return false;
   }
   return (tensor.dim() == 0 && (rules.takesHostScalars || argument.kwarg_only())) ||
@@ -101,6 +101,7 @@ HostKernel::HostKernel(const DeviceBackend& backend, const c10::OperatorHandle& 
       rules_(backend.rulesOf(op)),
       isForeach_(op.operator_name().name.starts_with("aten::_foreach_")),
       resultDependsOnValues_(resultDependsOnValues(op)),
+      accesses_(op, resultDependsOnValues_),
       generatorIndex_(op.schema().argumentIndexWithName("generator")),
       forecast_(resultDependsOnValues_ || op.schema().is_mutable() || isOneOf(op, {"aten::index"})
                     ? nullptr
@@ -123,9 +124,13 @@ Stack HostKernel::call(Stack arguments, c10::Device device) const {
   noteLaunch();
   const uint64_t seed = drawSeed(arguments, device);
   try {
-    const auto [simulated, stream] = backend_.current(device.index());
+    const auto [simulated, stream, streamId] = backend_.current(device.index());
     const HostAllocationLimit limit(simulated.capacityBytes());
     Stack results = callOn(device, stream, arguments, seed);
+    if (RaceChecker::instance().isOn()) {
+      nameStream(stream, streamId);
+      accesses_.note(stream, arguments, results);
+    }
     if (backend_.launchesBlock()) {
       stream.synchronize();
       backend_.current(device.index());  // Throws, if the kernel has failed the device.
@@ -277,6 +282,7 @@ Stack HostKernel::callOn(c10::Device device, Stream& stream, const Stack& argume
       return queue(*rehearsal, arguments, device, seed);
     }
     do {
+      const RaceChecker::Unseen onlyForTheKernel;
       backend_.wait(device.index());
     } while (!stream.tryRunNow(run));
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/device/device.h"
+#include "torch/operators/accesses.h"
 #include "torch/operators/result_forecast.h"
 
 namespace pgsim {
@@ -19,6 +20,7 @@ struct DeviceBackend {
   struct Current {
     Device& device;
     Stream& stream;
+    c10::StreamId id;
   };
 
   c10::DeviceType type;
@@ -63,6 +65,7 @@ class HostKernel {
   mutable std::atomic<bool> hasLaunched_{false};
   const bool isForeach_;
   const bool resultDependsOnValues_;
+  const OperatorAccesses accesses_;
   std::optional<size_t> generatorIndex_;
   // Null if the results cannot be foreseen, or are only the arguments.
   const std::unique_ptr<ResultForecast> forecast_;

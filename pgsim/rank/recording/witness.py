@@ -18,8 +18,8 @@ from pgsim.vendors import FRAMEWORK_MODULES
 
 _MAX_TEXT = 20_000
 _MAX_EXCEPTIONS = 100
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_OWN_FOLDERS = tuple(
+STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+OWN_FOLDERS = tuple(
     os.path.join(PACKAGE_FOLDER, name, "") for name in ("rank", "launcher", "record", "guard")
 )
 
@@ -80,9 +80,7 @@ def log_exception(error: BaseException | None, *, uncaught: bool) -> bool:
             return False
         _logged.add(key)
         trace = error.__traceback__
-        while (
-            trace and trace.tb_next and trace.tb_frame.f_code.co_filename.startswith(_OWN_FOLDERS)
-        ):
+        while trace and trace.tb_next and trace.tb_frame.f_code.co_filename.startswith(OWN_FOLDERS):
             trace = trace.tb_next
         frames = traceback.extract_tb(trace)
         own = [frame for frame in frames if not is_framework(frame.filename)]
@@ -110,11 +108,15 @@ def _describe_assertion(error: BaseException) -> str | None:
 
 def is_framework(filename: str) -> bool:
     """Whether a line of this file says less about the job than the line that called it."""
-    if filename.startswith(_STANDARD_LIBRARY) and "-packages" not in filename:
+    if filename.startswith(STANDARD_LIBRARY) and "-packages" not in filename:
         return True
+    return filename.startswith(framework_folders())
+
+
+def framework_folders() -> tuple[str, ...]:
     packages = map(sys.modules.get, FRAMEWORK_MODULES)
     folders = [os.path.dirname(package.__file__ or "") + os.sep for package in packages if package]
-    return filename.startswith((*folders, *_OWN_FOLDERS, "<frozen"))
+    return (*folders, *OWN_FOLDERS, "<frozen")
 
 
 def ancestors() -> list[int]:

@@ -9,6 +9,7 @@ from typing import Any
 from pgsim.base.secrets import Secrets
 from pgsim.base.words import duration, named
 from pgsim.diagnosis.findings import describe
+from pgsim.diagnosis.races import describe_access, describe_fix
 from pgsim.report.run import Run
 from pgsim.report.stuck import describe_wait
 from pgsim.report.summary import warnings_of
@@ -40,6 +41,7 @@ def report_html(run: Run, timeline: Timeline, secrets: Secrets) -> str:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update(duration=duration, named=named, shown=shown, sentence=sentence)
     environment.filters.update(describe=describe, wait=describe_wait, end=describe_end)
+    environment.filters.update(access=describe_access, fix=describe_fix)
     script = "".join((_PAGE / name).read_text("utf-8") for name in _SCRIPTS)
     logs, failure = logs_of(run, secrets), failure_of(run, timeline)
     return environment.get_template("report.html").render(

@@ -11,8 +11,6 @@
 namespace pgsim {
 namespace {
 
-using When = bool (*)(const Stack& arguments);
-
 bool always(const Stack&) { return true; }
 bool isFloating(const c10::IValue& tensor) { return tensor.toTensor().is_floating_point(); }
 bool isGiven(const c10::IValue& tensor) { return tensor.isTensor() && tensor.toTensor().defined(); }
@@ -61,33 +59,6 @@ const std::map<std::string_view, std::string_view> kFloatingOnly = {
 std::set<std::string>& deviceCheckedOperators() {
   static auto& names = *new std::set<std::string>;
   return names;
-}
-
-bool holdsMask(const c10::IValue& indices) {
-  bool found = false;
-  forEachTensor(indices, [&](const at::Tensor& index) {
-    found |=
-        !index.is_cpu() && (index.scalar_type() == at::kBool || index.scalar_type() == at::kByte);
-  });
-  return found;
-}
-
-// Whether the kernel reads a size or a value back. Null if it never does.
-When readsBack(const c10::OperatorHandle& op) {
-  if (isOneOf(op, {"aten::index"})) {
-    return [](const Stack& given) { return holdsMask(given[1]); };
-  }
-  if (isOneOf(op, {"aten::_index_put_impl_"})) {
-    // One value under a mask becomes masked_fill_.
-    return
-        [](const Stack& given) { return holdsMask(given[1]) && given[2].toTensor().numel() != 1; };
-  }
-  if (isOneOf(op, {"aten::repeat_interleave"})) {
-    return [](const Stack& given) { return given[1].isNone(); };
-  }
-  return op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::data_dependent_output)
-             ? always
-             : nullptr;
 }
 
 KernelRules::Check checkOf(const c10::OperatorHandle& op) {

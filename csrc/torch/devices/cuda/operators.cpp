@@ -2,27 +2,29 @@
 #include "torch/devices/cuda/operators.h"
 
 #include <ATen/ops/copy_native.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include "core/base/counts.h"
 #include "cuda/context/context.h"
 #include "torch/devices/cuda/kernel_rules.h"
 #include "torch/operators/host_allocator.h"
+#include "torch/operators/pinned.h"
 #include "torch/operators/redirect.h"
 
 namespace pgsim {
 namespace {
 
 DeviceBackend::Current currentCudaStream(c10::DeviceIndex index) {
-  const cudaStream_t handle = c10::cuda::getCurrentCUDAStream(index).stream();
+  const c10::cuda::CUDAStream current = c10::cuda::getCurrentCUDAStream(index);
   // torch's check costs as much when there is no error.
   if (const cudaError_t error = cuda::enterContext(index); error != cudaSuccess) {
     C10_CUDA_CHECK(error);
   }
   Device& device = *cuda::visibleDevices()[index];
-  Stream& stream = cuda::isDefault(handle) ? device.defaultStream() : handle->stream;
+  Stream& stream = cuda::resolve(current.stream(), device).stream;
   device.orderWithDefaultStream(stream);
-  return {device, stream};
+  return {device, stream, current.id()};
 }
 
 const DeviceBackend kCuda{
@@ -44,7 +46,29 @@ Stack copy(const HostKernel& kernel, Stack arguments) {
   if (to.device() == from.device()) {
     return kernel.call(std::move(arguments));
   }
-  return {at::native::copy_(to, from, arguments[2].toBool())};
+  if (RaceChecker::instance().isOn()) {
+    const auto current = currentCudaStream((from.is_cuda() ? from : to).device().index());
+    nameStream(current.stream, current.id);
+  }
+  at::native::copy_(to, from, arguments[2].toBool());
+  if (to.is_cpu() || from.is_cpu()) {
+    watchPinned(to.is_cpu() ? to : from);
+  }
+  return {to};
+}
+
+// Call once torch has set its allocator up. Any other than its own frees with a wait or not at all.
+void followAllocator() {
+  using namespace c10::cuda::CUDACachingAllocator;
+  if (name() == "native") {
+    attachAllocatorTraceTracker([](const TraceEntry& entry) {
+      noteAllocatorAction(entry, [&]() -> Stream& {
+        return cuda::resolve(static_cast<cudaStream_t>(entry.stream_),
+                             *cuda::visibleDevices()[entry.device_])
+            .stream;
+      });
+    });
+  }
 }
 
 // These CUDA kernels suit the simulated device as they are.
@@ -97,6 +121,7 @@ std::vector<std::string> redirectCudaOperators() {
 TORCH_LIBRARY(pgsim, library) {
   library.def("redirect_cuda_operators", redirectCudaOperators);
   library.def("set_device_checked_operators", setDeviceCheckedOperators);
+  library.def("follow_allocator", followAllocator);
   library.def("sleep", sleepOnDevice);
 }
 

@@ -12,7 +12,9 @@
 #include "core/base/counts.h"
 #include "torch/devices/npu/kernel_rules.h"
 #include "torch/operators/host_allocator.h"
+#include "torch/operators/pinned.h"
 #include "torch/operators/redirect.h"
+#include "torch/tensors/footprint.h"
 
 namespace pgsim {
 namespace {
@@ -28,11 +30,12 @@ DeviceBackend::Current currentNpuStream(c10::DeviceIndex index) {
   if (index != c10_npu::current_device()) {
     guard.reset_device({c10::kPrivateUse1, index});
   }
-  const auto [device, stream] = cann::resolve(c10_npu::getCurrentNPUStream(index).stream());
+  const c10_npu::NPUStream current = c10_npu::getCurrentNPUStream(index);
+  const auto [device, stream] = cann::resolve(current.stream());
   if (device.health().failed()) {
     waitForNpuStream(index);  // torch_npu words the error.
   }
-  return {device, stream};
+  return {device, stream, current.id()};
 }
 
 const DeviceBackend kNpu{c10::kPrivateUse1,
@@ -68,6 +71,23 @@ Stack shared(const HostKernel& kernel, Stack arguments) {
   return adapter(kernel, std::move(arguments));
 }
 
+// Returns the stream.
+Stream& noteCopyOnStream(const at::Tensor& to, const at::Tensor& from) {
+  const auto current = currentNpuStream((from.is_cpu() ? to : from).device().index());
+  if (RaceChecker& checker = RaceChecker::instance(); checker.isOn()) {
+    c10::SmallVector<Access, 2> accesses;
+    for (const auto& [tensor, mode] : {std::pair{&from, Access::kRead}, {&to, Access::kWrite}}) {
+      if (!tensor->is_cpu() || tensor->is_pinned()) {
+        accesses.push_back({footprintOf(*tensor), mode,
+                            tensor->is_cpu() ? Access::Memory::Pinned : Access::Memory::Device});
+      }
+    }
+    nameStream(current.stream, current.id);
+    checker.launch(current.stream.timeline(), checker.originHere("copy"), accesses);
+  }
+  return current.stream;
+}
+
 // Between the device and pinned memory the bytes move when the stream gets to them, and the host
 // does not wait (copy_between_host_and_device, in torch_npu's CopyKernel.cpp).
 bool tryCopyInStreamOrder(const at::Tensor& to, const at::Tensor& from) {
@@ -80,13 +100,14 @@ bool tryCopyInStreamOrder(const at::Tensor& to, const at::Tensor& from) {
     return false;
   }
   const c10::DeviceIndex index = onDevice.device().index();
-  currentNpuStream(index).stream.launchBrief(
+  noteCopyOnStream(to, from).launchBrief(
       [target = to.mutable_data_ptr(), source = from.const_data_ptr(), bytes = to.nbytes()] {
         std::memcpy(target, source, bytes);
       });
   at::getHostAllocator(c10::kPrivateUse1)
       ->record_event(onHost.data_ptr(), onHost.storage().data_ptr().get_context(),
                      c10_npu::getCurrentNPUStream(index).unwrap());
+  watchPinned(onHost);
   return true;
 }
 
@@ -102,13 +123,17 @@ Stack copy(const HostKernel& kernel, Stack arguments) {
     return {to};
   }
   if (to.is_cpu()) {
+    noteCopyOnStream(to, from);
     waitForNpuStream(from.device().index());
     to.copy_(hostViewOf(from));
     return {to};
   }
   // Only a copy from pinned memory can follow the stream. One value becomes a fill.
   if (from.is_cpu() && from.dim() != 0 && !(arguments[2].toBool() && from.is_pinned())) {
+    noteCopyOnStream(to, from);
     waitForNpuStream(to.device().index());
+    const RaceChecker::Unseen isNoted;
+    return kernel.call(std::move(arguments), to.device());
   }
   if (from.device() != to.device()) {
     arguments[1] = from.cpu();
@@ -226,6 +251,16 @@ void redirectOperator(const c10::OperatorHandle& op) {
   }
 }
 
+// Call once torch_npu has set its allocator up.
+void followAllocator() {
+  using namespace c10_npu::NPUCachingAllocator;
+  if (name() == "native") {
+    attachAllocatorTraceTracker([](const TraceEntry& entry) {
+      noteAllocatorAction(entry, [&]() -> Stream& { return cann::resolve(entry.stream_).stream; });
+    });
+  }
+}
+
 void redirectOnce() {
   const IgnoreWarnings quiet;  // torch warns when a kernel is replaced.
   installBoundedHostAllocator();
@@ -253,6 +288,9 @@ void redirectNpuOperators() {
   std::call_once(once, redirectOnce);
 }
 
-TORCH_LIBRARY(pgsim, library) { library.def("redirect_npu_operators", redirectNpuOperators); }
+TORCH_LIBRARY(pgsim, library) {
+  library.def("redirect_npu_operators", redirectNpuOperators);
+  library.def("follow_allocator", followAllocator);
+}
 
 }  // namespace pgsim
