@@ -8,7 +8,7 @@ CXX_FILES = $(shell find csrc cpp_tests -name '*.cpp' -o -name '*.h')
 PIP_FLAGS ?=
 CPU_WHEELS := https://download.pytorch.org/whl/cpu
 
-.PHONY: demo demo-npu test test-slow test-newest test-legacy stacks cpp-test python-test build-cpu lint format
+.PHONY: demo demo-npu test test-slow test-newest test-legacy stacks library-races cpp-test python-test build-cpu lint format
 
 # Makes some targets, and says how long they took.
 STAGE = @began=$$(date +%s); $(MAKE) --no-print-directory $(1) && \
@@ -61,6 +61,9 @@ test-legacy: .venv/legacy/.ready
 stacks: .venv/cuda-stacks/.ready .venv/npu-stacks/.ready
 	.venv/cuda-stacks/bin/python benchmarks/stacks.py
 	.venv/npu-stacks/bin/python benchmarks/stacks.py
+
+library-races: .venv/cuda-stacks/.ready
+	.venv/cuda-stacks/bin/python benchmarks/library_races/run.py
 
 lint: $(READY)
 	$(VENV)/bin/ruff check .
