@@ -118,6 +118,8 @@ def run_module(
     path = os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("PYTHONPATH")]))
     env = {"OMP_NUM_THREADS": "1", **suite.env.get(module, {}), **os.environ, "PYTHONPATH": path}
     command = [sys.executable, "-m", "pgsim", "run", "--out", "run", "--device", suite.device]
+    # Some tests race on purpose, and each is judged by its own assertions.
+    command += ["--races", "report"]
     command += ["--devices", str(options.devices), "--", sys.executable, str(HERE / "worker.py")]
     command += [str(results.folder), module, "fork" if options.fork else "spawn", *patterns]
     while reason := run_worker(command, env, results, options.limit):

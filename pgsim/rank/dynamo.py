@@ -2,14 +2,13 @@
 
 import functools
 import gc
-import importlib.util
 import sys
 from collections.abc import Callable
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any, Protocol
 
 import torch
+
+from pgsim.rank.importing import once_imported
 
 _DYNAMO = "torch._dynamo"
 
@@ -30,47 +29,18 @@ class Compiled:
         """Whether it is known to run a model's forward for training."""
 
 
-class _ImportWatcher:
-    """Importing Dynamo takes seconds, so it is left to the job."""
-
-    def __init__(self, action: Callable[[], None]) -> None:
-        self._action = action
-
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name != _DYNAMO:
-            return None
-        sys.meta_path.remove(self)
-        spec = importlib.util.find_spec(name)
-        assert spec is not None and spec.loader is not None
-        load = spec.loader.exec_module
-
-        def load_and_act(module: ModuleType) -> None:
-            load(module)
-            self._action()
-
-        spec.loader.exec_module = load_and_act  # type: ignore[method-assign]
-        return spec
-
-
-def _once_imported(action: Callable[[], None]) -> None:
-    if _DYNAMO in sys.modules:
-        action()
-    else:
-        sys.meta_path.insert(0, _ImportWatcher(action))
-
-
 @functools.cache
 def hide_own_code() -> None:
     """Dynamo would trace a hook that compiled code reaches, and warn of what it calls."""
-    _once_imported(lambda: sys.modules[f"{_DYNAMO}.trace_rules"].add(__package__))
+    once_imported(_DYNAMO, lambda: sys.modules[f"{_DYNAMO}.trace_rules"].add(__package__))
 
 
 def follow_compiled_code(listener: Listener) -> None:
     hide_own_code()
     is_late = _DYNAMO in sys.modules
-    _once_imported(functools.partial(_follow_calls, listener, is_late))
-    _once_imported(functools.partial(_follow_graphs, listener))
-    _once_imported(functools.partial(_follow_tracing, listener))
+    once_imported(_DYNAMO, functools.partial(_follow_calls, listener, is_late))
+    once_imported(_DYNAMO, functools.partial(_follow_graphs, listener))
+    once_imported(_DYNAMO, functools.partial(_follow_tracing, listener))
 
 
 def _follow_calls(listener: Listener, is_late: bool) -> None:

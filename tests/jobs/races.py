@@ -278,6 +278,25 @@ def in_backward(fixed):
         saved.zero_()
 
 
+@case
+def cuda_triton_kernels_touch_only_what_they_address(fixed):
+    """read_after_write wait_stream double sum"""
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def double(values, count):
+        places = tl.arange(0, 16)
+        tl.store(values + places, 2 * tl.load(values + places), mask=places < count)
+
+    x = ones()
+    with api.stream(side := forked()):
+        double[(1,)](x, 10)
+    x[10 if fixed else 9 :].sum()
+    api.current_stream().wait_stream(side)
+    assert x.sum() == SIZE + 10
+
+
 def fetched(fixed):
     host = ones().to("cpu", non_blocking=True)
     if fixed:

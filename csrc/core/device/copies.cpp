@@ -7,19 +7,21 @@ namespace {
 
 std::vector<Access> accessesOfCopy(const void* to, const void* from, size_t bytes) {
   std::vector<Access> accesses;
-  for (const auto& [data, mode] : {std::pair{from, Access::kRead}, {to, Access::kWrite}}) {
-    if (const auto range = Host::instance().memoryMap().find(data)) {
-      const bool isOnDevice = range->kind == MemoryRange::Kind::Device;
-      accesses.push_back({ByteRange::at(data, bytes), mode,
-                          isOnDevice ? Access::Memory::Device : Access::Memory::Pinned});
-    }
-  }
+  addAccess(accesses, ByteRange::at(from, bytes), Access::kRead);
+  addAccess(accesses, ByteRange::at(to, bytes), Access::kWrite);
   return accesses;
 }
 
 const char* nameOfCopy(const void* from) { return from == nullptr ? "fill" : "copy"; }
 
 }  // namespace
+
+void addAccess(std::vector<Access>& accesses, ByteRange range, Access::Mode mode) {
+  if (const auto known = Host::instance().memoryMap().find(reinterpret_cast<void*>(range.begin))) {
+    const bool isOnDevice = known->kind == MemoryRange::Kind::Device;
+    accesses.push_back({range, mode, isOnDevice ? Access::Memory::Device : Access::Memory::Pinned});
+  }
+}
 
 void noteCopy(Stream& stream, const void* to, const void* from, size_t bytes) {
   if (RaceChecker& checker = RaceChecker::instance(); checker.isOn()) {

@@ -5,8 +5,10 @@
 
 namespace pgsim {
 
-// Pageable memory is left out, as a copy is done with it when its call returns. `from` is null for
-// a fill.
+// Pageable memory is left out, as a call is done with it when it returns.
+void addAccess(std::vector<Access>& accesses, ByteRange range, Access::Mode mode);
+
+// `from` is null for a fill.
 void noteCopy(Stream& stream, const void* to, const void* from, size_t bytes);
 // The same for one that the host makes at once, on no stream.
 void noteCopyByHost(const void* to, const void* from, size_t bytes);

@@ -16,6 +16,9 @@ struct Origin {
   Kind kind = Kind::Operator;
 };
 
+// For an `op` that is made at run time.
+const char* lastingCopyOf(std::string_view name);
+
 struct Access {
   enum Mode : bool { kRead, kWrite };
   enum class Memory : uint8_t { Device, Pinned };

@@ -59,11 +59,6 @@ py::object methodWithQueries(py::object method, bool areTheJobs) {
   return py::reinterpret_steal<py::object>(PyInstanceMethod_New(wrapped.ptr()));
 }
 
-const char* lastingCopyOf(const std::string& name) {
-  static auto& names = *new std::set<std::string>;  // The GIL guards it.
-  return names.insert(name).first->c_str();
-}
-
 void noteHostRead(py::handle object, const std::string& op) {
   if (!THPVariable_Check(object.ptr()) || !THPVariable_Unpack(object.ptr()).is_cpu()) {
     return;

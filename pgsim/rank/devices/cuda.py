@@ -10,6 +10,7 @@ import torch
 from pgsim.base.errors import PgsimError
 from pgsim.rank.devices.adapter import DeviceAdapter
 from pgsim.rank.devices.decompositions import decompose
+from pgsim.rank.devices.triton_kernels import interpret_in_place
 from pgsim.rank.simulation import Simulation
 
 # c10::cuda::device_count(), which keeps its first answer.
@@ -32,6 +33,7 @@ class Adapter(DeviceAdapter):
         torch.backends.mha.set_fastpath_enabled(False)
         # Triton then runs hand-written kernels in its own interpreter, on the host.
         os.environ.setdefault("TRITON_INTERPRET", "1")
+        interpret_in_place()
         # The one kernel that Python launches with no operator. Tests use it to keep a stream busy.
         torch._C._cuda_sleep = torch.ops.pgsim.sleep
 

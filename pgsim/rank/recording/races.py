@@ -19,7 +19,7 @@ _DIRECT_READS = {"tolist": "tolist", "numpy": "numpy", "__reduce_ex__": "save"}
 
 def check_races(simulation: Simulation) -> None:
     check = simulation.extension.RaceCheck(
-        [os.fsencode(folder) for folder in (*witness.OWN_FOLDERS, BOOT_FOLDER)],
+        [os.fsencode(folder) for folder in (*witness.OWN_FOLDERS, str(BOOT_FOLDER))],
         [os.fsencode(folder) for folder in witness.framework_folders()],
         os.fsencode(witness.STANDARD_LIBRARY),
     )

@@ -6,6 +6,7 @@
 #include <c10/cuda/CUDAStream.h>
 
 #include "core/base/counts.h"
+#include "core/device/copies.h"
 #include "cuda/context/context.h"
 #include "torch/devices/cuda/kernel_rules.h"
 #include "torch/operators/host_allocator.h"
@@ -93,6 +94,33 @@ void sleepOnDevice(int64_t cycles) {
   });
 }
 
+// These two stand round a kernel that the host interprets.
+void waitForKernel() {
+  const RaceChecker::Unseen onlyForTheKernel;
+  if (cudaStreamSynchronize(c10::cuda::getCurrentCUDAStream()) != cudaSuccess) {
+    currentCudaStream(c10::cuda::current_device());  // It throws the device's error.
+  }
+}
+
+// Each list has the start and the end of one range after another.
+void noteKernel(std::string name, std::vector<int64_t> reads, std::vector<int64_t> writes) {
+  std::vector<Access> accesses;
+  for (const auto& [ends, mode] : {std::pair{&reads, Access::kRead}, {&writes, Access::kWrite}}) {
+    for (size_t i = 0; i < ends->size(); i += 2) {
+      const ByteRange range{static_cast<uintptr_t>((*ends)[i]),
+                            static_cast<uintptr_t>((*ends)[i + 1])};
+      addAccess(accesses, range, mode);
+    }
+  }
+  RaceChecker& checker = RaceChecker::instance();
+  const auto current = currentCudaStream(c10::cuda::current_device());
+  nameStream(current.stream, current.id);
+  checker.launch(current.stream.timeline(), checker.originHere(lastingCopyOf(name)), accesses);
+  if (cuda::launchesBlock()) {
+    current.stream.synchronize();
+  }
+}
+
 std::vector<std::string> redirectOnce() {
   const IgnoreWarnings quiet;  // torch warns when a kernel is replaced.
   installBoundedHostAllocator();
@@ -122,6 +150,8 @@ TORCH_LIBRARY(pgsim, library) {
   library.def("redirect_cuda_operators", redirectCudaOperators);
   library.def("set_device_checked_operators", setDeviceCheckedOperators);
   library.def("follow_allocator", followAllocator);
+  library.def("wait_for_kernel", waitForKernel);
+  library.def("note_kernel", noteKernel);
   library.def("sleep", sleepOnDevice);
 }
 
