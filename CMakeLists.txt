@@ -25,7 +25,7 @@ if(PGSIM_PREBUILT)
   set_target_properties(pgsim_core PROPERTIES IMPORTED_LOCATION ${PGSIM_PREBUILT}/libpgsim_core.so)
 else()
   add_library(pgsim_core SHARED ${PGSIM_CORE_SOURCES})
-  target_compile_options(pgsim_core PRIVATE -O2 -ftree-vectorize)
+  target_compile_options(pgsim_core PRIVATE -O2 -ftree-vectorize -fno-semantic-interposition)
   target_link_libraries(pgsim_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   set_target_properties(pgsim_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 

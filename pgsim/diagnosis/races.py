@@ -129,8 +129,8 @@ def describe_access(access: Access) -> str:
     """As in "add_ writes on the default stream at train.py:9"."""
     text = f"{access.op} {'writes' if access.writes else 'reads'} on {access.stream}"
     innermost = access.stack[0] if access.stack else ""
-    is_further_in = innermost and not innermost.startswith(f"{access.source} in ")
-    inside = f" (in {os.path.basename(innermost)})" if is_further_in else ""
+    says_nothing = innermost.startswith(f"{access.source} in ") or innermost.endswith(access.op)
+    inside = "" if says_nothing or not innermost else f" (in {os.path.basename(innermost)})"
     return text + at(access.source) + inside
 
 

@@ -53,3 +53,10 @@ def source_line(access):
 def test_no_case_has_a_race_once_it_is_fixed(run_job):
     run = run_job(JOB, "fixed", world_size=2)
     assert (run.races, run.exit_code) == ([], 0), run.output
+
+
+def test_torchs_own_ways_to_overlap_work_have_no_race(run_job):
+    styles = ["ddp", "ddp_with_a_hook", "fsdp", "fsdp2", "fsdp2_offloaded", "hsdp"]
+    styles += ["tensor_parallel", "pipeline", "pinning_thread", "saved"]
+    run = run_job(JOBS / "parallel_styles.py", *styles, world_size=4)
+    assert (run.races, run.exit_code) == ([], 0), run.output

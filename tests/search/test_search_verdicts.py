@@ -11,6 +11,7 @@ from histories import Story
 import pgsim
 from pgsim.base.secrets import Secrets
 from pgsim.diagnosis.findings import Diagnosis, Finding
+from pgsim.diagnosis.races import Access, Race
 from pgsim.diagnosis.values import VALUES
 from pgsim.record import events
 from pgsim.record.history import History
@@ -99,6 +100,17 @@ def test_a_trial_that_hung_is_a_bug_whatever_its_errors(search):
     (bug,) = result.bugs
     assert bug.faults == ["kill rank=0 step=3"] and pgsim.load(bug.folder).outcome == "hung"
     assert len(result.errors) == 2
+
+
+def test_a_race_in_a_trial_is_a_bug_unless_races_are_only_reported(search, passed):
+    first, second = (Access("add_", True, "stream 3", f"/a/save.py:{n}", []) for n in (4, 9))
+    race = Race("write_after_write", "wait_stream", [0], 1, 1.0, first, second)
+    reported = {"races": [race], "options": {**passed.options, "races": "report"}}
+    (bug,) = search({2: reported, 3: {"races": [race], "exit_code": 123}}).bugs
+    assert (bug.faults, bug.trials) == (["kill rank=0 step=3"], 1)
+    assert (
+        "add_ at save.py:9 may write before add_ at save.py:4 has; call wait_stream" in bug.detail
+    )
 
 
 def test_a_trial_that_the_budget_cuts_is_kept_named_and_run_again(search, capsys):

@@ -21,6 +21,7 @@ class Timeline {
 
   VectorClock clock_;
   std::optional<TimelineId> id_;  // Given on first use, as most of torch's streams have none.
+  std::atomic<bool> isNamed_{false};
 };
 
 // Until it is started, every call does nothing. All threads count as one host, because it cannot
@@ -64,11 +65,10 @@ class RaceChecker {
   // For reports. `name` is called only if the stream has none yet.
   template <class Name>
   void nameOnce(Timeline& stream, Name name) {
-    if (isOn()) {
+    if (!stream.isNamed_.load(std::memory_order_relaxed) && isOn() &&
+        !stream.isNamed_.exchange(true)) {
       const std::lock_guard lock(mutex_);
-      if (Lane& lane = laneOf(stream); lane.name.empty()) {
-        lane.name = name();
-      }
+      laneOf(stream).name = name();
     }
   }
 

@@ -14,23 +14,29 @@ namespace pgsim {
 
 using Stack = torch::jit::Stack;
 
-// Hides the calling thread's autograd, autocast, modes and profiler from a CPU kernel, so that it
-// does the same there as on a stream's thread.
-class PlainKernelScope {
+// Hides this thread's operators from the profiler and from other observers.
+class UnobservedScope {
  public:
-  PlainKernelScope() {
-    if (at::hasCallbacks()) {  // Switching it costs as much as a small kernel.
-      profiler_.emplace(false);
+  UnobservedScope() {
+    // Switching them costs as much as a small kernel.
+    if (at::hasCallbacks() && at::isRecordFunctionEnabled()) {
+      guard_.emplace(false);
     }
   }
 
  private:
+  std::optional<at::RecordFunctionGuard> guard_;
+};
+
+// Hides the calling thread's autograd, autocast, modes and profiler from a CPU kernel, so that it
+// does the same there as on a stream's thread.
+class PlainKernelScope {
   const c10::InferenceMode inference_{false};
   const c10::AutoGradMode gradients_{false};
   const c10::impl::ForceDispatchKeyGuard keys_{
       c10::default_included_set,
       c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView};
-  std::optional<at::RecordFunctionGuard> profiler_;
+  const UnobservedScope unobserved_;
 };
 
 // Calls `visit` on every defined tensor in a value, which may be a list.

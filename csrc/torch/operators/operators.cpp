@@ -121,6 +121,7 @@ Stack HostKernel::call(Stack arguments, c10::Device device) const {
   if (rules_.check) {
     rules_.check(arguments);
   }
+  const UnobservedScope unobserved;
   noteLaunch();
   const uint64_t seed = drawSeed(arguments, device);
   try {

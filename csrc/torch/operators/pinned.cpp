@@ -20,11 +20,14 @@ bool touchesHostMemory(const c10::OperatorHandle& op, c10::ArrayRef<const c10::I
 }
 
 void checkHostCall(const at::RecordFunction& call) {
-  RaceChecker& checker = RaceChecker::instance();
+  static RaceChecker& checker = RaceChecker::instance();
   const c10::ArrayRef<const c10::IValue> arguments = call.inputs();
   for (size_t index = 0; index < arguments.size(); ++index) {
     forEachTensor(arguments[index], [&](const at::Tensor& tensor) {
-      const Footprint footprint = tensor.is_cpu() ? footprintOf(tensor) : ByteRange{};
+      if (!tensor.is_cpu() || tensor.unsafeGetTensorImpl()->is_wrapped_number()) {
+        return;
+      }
+      const Footprint footprint = footprintOf(tensor);
       if (footprint.bounds().empty() || !checker.isCopying(footprint.bounds())) {
         return;
       }
@@ -57,11 +60,9 @@ class HostObserver {
  private:
   static std::unique_ptr<at::ObserverContext> onCall(const at::RecordFunction& call) {
     thread_local unsigned calls = 0;
-    if (RaceChecker::instance().isOn()) {
-      checkHostCall(call);
-      if (++calls % kCallsBetweenLooks == 0) {
-        instance().switchOffIfIdle();
-      }
+    checkHostCall(call);
+    if (++calls % kCallsBetweenLooks == 0 && RaceChecker::instance().isOn()) {
+      instance().switchOffIfIdle();
     }
     return nullptr;
   }
