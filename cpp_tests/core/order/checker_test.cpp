@@ -139,7 +139,7 @@ size_t compareOnRandomProgram(unsigned seed, int steps, unsigned oddsOfAWait) {
 TEST(RaceCheckerTest, AgreesWithTheDefinitionOnShortPrograms) {
   int racy = 0;
   for (unsigned seed = 0; seed < 400; ++seed) {
-    racy += compareOnRandomProgram(seed, 30, 7) != 0;
+    racy += compareOnRandomProgram(seed, 8 + seed % 20, 7) != 0;
   }
   EXPECT_GT(racy, 100);
   EXPECT_LT(racy, 350);
