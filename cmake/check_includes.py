@@ -21,7 +21,7 @@ LAYERS: dict[str, tuple[str, ...]] = {
     "preload/files": ("preload/time",),
     "cuda/context": ("core/device",),
     "cuda/driver": ("cuda/context",),
-    "cuda/runtime": ("cuda/context",),
+    "cuda/runtime": ("cuda/context", "core/transport"),
     "cuda/nvml": ("cuda/context",),
     "cuda/nccl": ("cuda/context", "core/faults"),
     "cuda/refusals": ("cuda/nccl",),
@@ -37,14 +37,15 @@ LAYERS: dict[str, tuple[str, ...]] = {
     "torch/devices/npu": ("torch/groups", "torch/operators", "cann/context"),
     "torch/backends/gloo": ("torch/groups",),
     "torch/backends/hccl": ("torch/groups",),
-    "torch/backends/nccl": ("torch/groups",),
-    "torch/backends/nccl2": ("torch/groups",),
+    "torch/backends/nccl": ("torch/devices/cuda",),
+    "torch/backends/nccl2": ("torch/devices/cuda",),
     "torch/python": ("torch/groups", "torch/tensors"),
     "torch/python/backends": (
         "torch/python",
         "torch/backends/gloo",
         "torch/backends/hccl",
         "torch/backends/nccl",
+        "torch/backends/nccl2",
     ),
 }
 _INCLUDE = re.compile(r'\s*#\s*include\s*"([^"]+)"')

@@ -83,10 +83,17 @@ class SimulatedProcessGroup(_ProcessGroup, Switches):
             subclass = _simulation.make_backend(
                 store, rank, world_size, options, hands_on=True, blocking_wait=blocking_wait
             )
+        is_nccl2 = vendor.has_device and _simulation.subclasses_nccl2
+        if is_nccl2:
+            # It connects now, so each rank needs the device that is current.
+            self.bound_device_id = torch.device(vendor.device, torch.cuda.current_device())
         self._set_default_backend(backend_type(vendor))
         self._register_backend(torch.device(vendor.device), backend_type(vendor), subclass)
         self._set_group_name(dist.distributed_c10d.GroupName("pgsim"))
         self._set_group_desc("pgsim")
+        if is_nccl2:
+            hook = vars(dist.distributed_c10d)["FlightRecorderHook"]
+            self._flight_recorder = hook.attach(self, list(range(world_size)))
         Switches.__init__(self, _simulation, subclass, rank, world_size)
 
     @staticmethod

@@ -75,6 +75,11 @@ def waiting_for_rank_1(rank: int) -> Iterator[None]:
     settle()
 
 
+def say_result(name: str, result: object) -> None:
+    """In one write, as another rank's warning may come between two."""
+    os.write(1, f"result {name} {result}\n".encode())
+
+
 def error_of(call: Callable[[], object]) -> str:
     try:
         call()
@@ -161,7 +166,7 @@ def opposite_order_with_blocking_launches(rank: int) -> object:
 @probe("CUDA error: device-side assert triggered", ranks=1, CUDA_LAUNCH_BLOCKING="1")
 def blocking_launch_raises_at_its_own_call(rank: int) -> object:
     data, index = ones(), ones(dtype=torch.long) * 9
-    print("result", sys.argv[1], *error_of(lambda: data.gather(0, index)).split()[:5], flush=True)
+    say_result(sys.argv[1], " ".join(error_of(lambda: data.gather(0, index)).split()[:5]))
     os._exit(0)
 
 
@@ -236,7 +241,7 @@ def main() -> None:
         result = PROBES[name].run(rank)
         settle()
         if rank == 0:
-            print("result", name, result, flush=True)
+            say_result(name, result)
     dist.destroy_process_group()
 
 

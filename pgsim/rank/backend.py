@@ -40,9 +40,25 @@ def _create_backend(simulation: Simulation, group: Any, options: Any) -> Any:
     options._timeout = group.timeout
     setattr(options, vendor.group_name_option, group.group_id)
     options.global_ranks_in_group = group.global_ranks_in_group
+    if simulation.subclasses_nccl2:
+        return _create_nccl2(simulation, group, options)
     if getattr(group, "split_from", None) is not None:
         options.split_from = group.split_from
         options.split_color = _process_group_color(group.global_ranks_in_group)
     return simulation.make_backend(
         group.store, group.group_rank, group.group_size, options, hands_on=False
     )
+
+
+def _create_nccl2(simulation: Simulation, group: Any, options: Any) -> Any:
+    """torch's own function chooses the device, as it does for "nccl"."""
+    from torch.distributed import distributed_c10d
+
+    options.group_desc, options.enable_reconfigure = group.group_desc, group.enable_reconfigure
+    if group.split_from is not None:
+        return group.split_from.split(group.store, group.global_ranks_in_group, options)
+    backend = simulation.make_backend(
+        group.store, group.group_rank, group.group_size, options, hands_on=False
+    )
+    backend.bound_device_id = vars(distributed_c10d)["_nccl2_device"](group)
+    return backend

@@ -64,6 +64,11 @@ class Simulation:
     def devices_are_idle(self) -> bool:
         return not self.devices_are_fixed or bool(self.core.pgsim_devices_are_idle())
 
+    @property
+    def subclasses_nccl2(self) -> bool:
+        subclass = getattr(self.extension, "Backend", None)
+        return subclass is not None and subclass.__name__.endswith("NCCL2")
+
     def make_backend(
         self,
         store: object,
@@ -77,8 +82,8 @@ class Simulation:
         """The C++ subclass. A `hands_on` one spares the process when torch would end it."""
         if not hasattr(self.extension, "Backend"):
             raise PgsimError(
-                'SimulatedProcessGroup and the backend "pgsim" need the legacy ProcessGroupNCCL, '
-                'which this torch lacks. Fix: use "nccl" under `pgsim run`, or '
+                'SimulatedProcessGroup and the backend "pgsim" cannot subclass this torch\'s '
+                'process group. Fix: use "nccl" under `pgsim run`, or '
                 f"{self.vendor.get_tested_wheels}"
             )
         protect_heartbeats(self.extension)

@@ -54,7 +54,10 @@ class Switches:
         self._subclass.reset_error()
 
     def simulate_timeout(self) -> None:
-        """Each collective from now on is never seen to complete, though its data still moves."""
+        """Each collective from now on is never seen to complete.
+
+        Its data still moves, except on ProcessGroupNCCL2, where it and its peers wait.
+        """
         self._subclass.simulate_timeout()
         communicators.withholding.add(self._backend)
 
@@ -65,7 +68,10 @@ class Switches:
 
     @contextlib.contextmanager
     def stalled_watchdog(self) -> Iterator[None]:
-        """Heartbeats stop inside the block, and a collective issued there blocks. Blocks nest."""
+        """Heartbeats stop inside the block, and a collective issued there blocks. Blocks nest.
+
+        ProcessGroupNCCL2 has no heartbeat: collectives go on, and nothing times them out.
+        """
         stall = self._require_watchdog().stall_watchdog()
         try:
             yield
@@ -78,7 +84,7 @@ class Switches:
 
     @property
     def termination(self) -> str | None:
-        """What `terminateProcess` was called with."""
+        """What `terminateProcess` was called with, or `abortProcess` on ProcessGroupNCCL2."""
         return self._subclass.termination()
 
     @property
@@ -100,6 +106,10 @@ class Switches:
 
     def enable_desync_debug(self) -> None:
         """As TORCH_NCCL_DESYNC_DEBUG=1 or its HCCL twin does. Call it with nothing pending."""
+        if not self._is_gloo and self._simulation.subclasses_nccl2:
+            raise PgsimError(
+                "ProcessGroupNCCL2 makes no desync report; use the flight recorder's dump"
+            )
         if not self._require_watchdog().enable_desync_debug():
             warnings.warn("this group has no watchdog, so it makes no desync report", stacklevel=2)
 

@@ -26,7 +26,8 @@ class Count(enum.Enum):
     COLLECTIVES = "collectives"
     SEQ = "seq"
     TRACES = "traces"
-    IN_FLIGHT = "in_flight"  # A process, as is the next.
+    IN_FLIGHT = "in_flight"  # A process, as are the next two.
+    AWAITS_WATCHDOG = "awaits_watchdog"
     WORLD = "world"
     RACES = "races"  # The key of a pair of stacks.
     PEAK_BYTES = "peak_bytes"  # A process and a device.

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pgsim.record import events
 from pgsim.record.alarms import alarms_in
 from pgsim.record.calls import Caller, Group, Site, Trace, read_trace
+from pgsim.record.counters import Count
 from pgsim.record.folder import RunFolder
 from pgsim.record.history import (
     History,
@@ -21,6 +22,7 @@ from pgsim.record.processes import Process, rank_processes
 from pgsim.record.state import JobState
 
 _ENDING_SIGNALS = {"SIGTERM", "SIGKILL", "SIGINT", "SIGHUP"}
+_SECONDS_FOR_A_WATCHDOG_TO_STOP = 60
 
 
 def read_history(folder: RunFolder, state: JobState, end: float) -> History:
@@ -35,7 +37,7 @@ def read_history(folder: RunFolder, state: JobState, end: float) -> History:
                 with contextlib.suppress(OSError):
                     path = folder.job / event.file
                     trace = read_trace(path, *_tables_of(process), state.start_ns)
-        members += _members_of(process, trace, state)
+        members += _members_of(process, trace, state, end)
     rounds = rounds_of(members)
     mark_what_the_store_kept(rounds)
     return History(rounds, end)
@@ -55,7 +57,7 @@ def _tables_of(process: Process) -> tuple[dict[int, Group], dict[int, Caller]]:
     return groups, callers
 
 
-def _members_of(process: Process, trace: Trace, state: JobState) -> list[Member]:
+def _members_of(process: Process, trace: Trace, state: JobState, end: float) -> list[Member]:
     result = process.result
     store = next((event.store for event in process.all(events.Launched)), "")
     joins = [(state.seconds(event), event.rank) for event in process.all(events.Joining)]
@@ -63,8 +65,8 @@ def _members_of(process: Process, trace: Trace, state: JobState) -> list[Member]
     starts = [time for time, _ in joins]
     ends = [*starts[1:], math.inf if result.ended_seconds is None else result.ended_seconds]
     members = [
-        Member(rank, result, start, end, store, gap=trace.gap)
-        for (start, rank), end in zip(joins, ends, strict=True)
+        Member(rank, result, start, until, store, gap=trace.gap)
+        for (start, rank), until in zip(joins, ends, strict=True)
     ]
 
     def member_at(time: float) -> Member:
@@ -74,7 +76,7 @@ def _members_of(process: Process, trace: Trace, state: JobState) -> list[Member]
         member_at(call.issued).calls.append(call)
     for step in trace.steps:
         member_at(step.time).steps.append(step)
-    for incident in sorted(_incidents_of(process, state)):
+    for incident in sorted(_incidents_of(process, state, end)):
         member_at(incident.time).incidents.append(incident)
     for event in process.events:
         time = state.seconds(event)
@@ -112,11 +114,15 @@ def _incident_in(event: events.Event, time: float) -> Incident | None:
     return None
 
 
-def _incidents_of(process: Process, state: JobState) -> Iterator[Incident]:
+def _incidents_of(process: Process, state: JobState, end: float) -> Iterator[Incident]:
     result = process.result
     yield from filter(None, (_incident_in(e, state.seconds(e)) for e in process.events))
     for time_ns, kind, text in alarms_in(result.output_file) if result.output_file else []:
         yield Incident((time_ns - state.start_ns) / 1e9, kind, text)
+    if since_ns := state.counters.get(Count.AWAITS_WATCHDOG, process.pid):
+        since = (since_ns - state.start_ns) / 1e9
+        if (result.ended_seconds or end) - since > _SECONDS_FOR_A_WATCHDOG_TO_STOP:
+            yield Incident(since, "stuck_watchdog", "")
     died, hosts = result.ended_seconds or 0, tuple[int, ...]()
     for sent in process.signals:
         if sent.name == "SIGSTOP":

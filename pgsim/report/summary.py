@@ -23,7 +23,9 @@ _MAX_FRAMES_OF_AN_ABSENT_RANK = 8
 _LONGEST_LINE = 1000
 _PLAIN_PATH = "choose the library's plain PyTorch path, such as an unfused optimizer or attention"
 _WAYS_ROUND = {
-    "Capture|Graph": "turn CUDA graphs off for this run; the same operators then run one by one",
+    "Capture|Graph|graph|captured": "turn CUDA graphs off for this run; the same operators then "
+    "run one by one",
+    "ShareableHandle": "turn expandable segments off, as only ordinary memory can be shared",
     "(?i)kernel|cuModule|cuLibrary": f"a CUDA kernel cannot run here; {_PLAIN_PATH}",
     "cuGetExportTable": "a library brings its own CUDA runtime, which needs a real driver; "
     + _PLAIN_PATH,

@@ -17,7 +17,12 @@ GIVEN = {
     "deadline": st.sampled_from([0.5, 90, "1h30m"]),
     "allow_unsimulated": st.sampled_from(["one", ("one", " two ")]),
 }
-CHOSEN = {"device": st.just("cuda"), "hosts": st.just(2), "clock": st.just("real")}
+CHOSEN = {
+    "races": st.just("off"),
+    "device": st.just("cuda"),
+    "hosts": st.just(2),
+    "clock": st.just("real"),
+}
 
 
 @given(st.fixed_dictionaries(CHOSEN, optional=GIVEN))

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/device/memory_map.h"
 #include "core/numerics/corruption.h"
 #include "core/numerics/inspect.h"
 #include "core/record/invariant.h"
@@ -301,6 +302,7 @@ bool CollectiveRunner::round(const Writer& write, const Waits& waits, const Read
     incoming_.push_back(segment.slot(peer, index));
   }
   if (!incoming_.empty()) {
+    const std::shared_lock writing(pageWriters());
     read();
   }
 

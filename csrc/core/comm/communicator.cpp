@@ -37,6 +37,9 @@ void Communicator::join(const GroupId& id, int size, int rank) {
     if (!isRefused && failure.code() != CommError::BadMembers) {
       throw;
     }
+    if (isRefused) {
+      Job::instance().log(events::kIdRefused, id.pid);
+    }
     const bool hearsRefusal = isRefused && rules_.refusalTime;
     if (!hearsRefusal) {
       std::fprintf(stderr, "pgsim: this rank cannot join its communicator: %s\n", failure.what());

@@ -18,6 +18,8 @@ struct GroupLabel {
   const void* backend = nullptr;
 };
 
+struct CapturedCall;
+
 struct Ticket {
   std::string_view op;
   GroupLabel group;
@@ -27,6 +29,22 @@ struct Ticket {
   TracedCall traced{};
   std::shared_ptr<Latch> reachedLibrary{};
   Origin origin{};
+  // Set, with no effects and no trace, if the call goes into a graph.
+  std::shared_ptr<CapturedCall> captured{};
+};
+
+// A call of the framework's in a graph. Faults and the record meet it at each launch instead.
+struct CapturedCall {
+  struct Turn {
+    Ticket ticket;
+    bool isSkipped = false;
+    std::function<void()> afterLaunch{};
+  };
+
+  std::function<Turn()> takeTurn;
+  // It may have made several library calls. The first takes the turn, and the others share it.
+  bool hasLibraryCall = false;
+  Turn turn{};
 };
 
 // The `op` of a ticket under which pgsim's own subclass aborts its group.

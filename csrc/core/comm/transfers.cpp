@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "core/device/memory_map.h"
 #include "core/numerics/corruption.h"
 #include "core/record/invariant.h"
 
@@ -161,6 +162,7 @@ void TransferRunner::receive(Progress& progress) {
     const Lane::Entry entry = lane.entries[lane.received % kLaneDepth];
     const size_t bytes =
         std::min(endpoint_.segment().blockBytes(), entry.messageBytes - progress.movedBytes);
+    const std::shared_lock writing(pageWriters());
     if (fits(lane, progress.totalBytes)) {
       std::memcpy(static_cast<std::byte*>(transfer.data) + progress.movedBytes,
                   endpoint_.segment().block(transfer.peer, entry.block), bytes);

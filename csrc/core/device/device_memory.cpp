@@ -55,6 +55,19 @@ size_t DeviceMemory::freeBytes() {
   return capacityBytes_ - std::min(usedByAll(), capacityBytes_);
 }
 
+std::map<pid_t, size_t> DeviceMemory::users() {
+  forgetEndedUsers();
+  Job& job = Job::instance();
+  std::map<pid_t, size_t> held;
+  for (int64_t user = job.counter(counters::kDeviceUsers, thisHost(), device_); user-- > 0;) {
+    if (const int64_t bytes = job.counter(counters::kDeviceUserBytes, thisHost(), device_, user)) {
+      held[ProcessId::unpack(job.counter(counters::kDeviceUserId, thisHost(), device_, user))
+               .pid] += bytes;
+    }
+  }
+  return held;
+}
+
 // It adds first and looks afterwards, so two processes can never both take the last of the room.
 bool DeviceMemory::charge(size_t bytes) {
   const std::lock_guard lock(mutex_);

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <map>
 #include <mutex>
 
 #include "core/record/counters.h"
@@ -19,6 +20,8 @@ class DeviceMemory {
 
   size_t capacityBytes() const { return capacityBytes_; }
   size_t freeBytes();
+  // The bytes that each live process holds.
+  std::map<pid_t, size_t> users();
   // False if the device is full.
   bool charge(size_t bytes);
   void refund(size_t bytes);

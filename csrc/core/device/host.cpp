@@ -126,6 +126,10 @@ bool Host::isLost(const Device& device) {
   return outageOf(device, counters::kDeviceLostUntil).lasts();
 }
 
+Counter& Host::eccErrorsOf(const Device& device) {
+  return Job::instance().counter(counters::kEccErrors, thisHost(), device.index());
+}
+
 Device* Host::mainDevice() {
   Device& device = **std::ranges::max_element(devices_, {}, [](const auto& candidate) {
     return std::pair{candidate->allocatedBytes(), candidate->inUse()};

@@ -40,6 +40,8 @@ class Host {
   // Fails the device, which no process of the job can then open for `duration`.
   static void loseDevice(Device& device, Timeout duration);
   static bool isLost(const Device& device);
+  // The uncorrectable ones that any process has met on it.
+  static Counter& eccErrorsOf(const Device& device);
 
   // The one on which this process holds the most memory. Null if it uses none.
   Device* mainDevice();

@@ -36,6 +36,11 @@ std::optional<MemoryRange> MemoryMap::find(const void* pointer) const {
   return address < range.base + range.bytes ? std::optional(range) : std::nullopt;
 }
 
+std::shared_mutex& pageWriters() {
+  static auto& mutex = *new std::shared_mutex;
+  return mutex;
+}
+
 std::byte* mapPages(size_t bytes) {
   void* base = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);

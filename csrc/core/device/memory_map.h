@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <shared_mutex>
 
 namespace pgsim {
 
@@ -30,6 +31,9 @@ class MemoryMap {
   mutable std::mutex mutex_;  // Guards ranges_.
   std::map<const std::byte*, MemoryRange> ranges_;
 };
+
+// Shared by whatever writes to device memory, so that pages can be replaced between two writes.
+std::shared_mutex& pageWriters();
 
 // Zeroed pages that cost no host memory until they are written. Null if there is no room.
 std::byte* mapPages(size_t bytes);

@@ -5,9 +5,18 @@
 #include <thread>
 #include <utility>
 
+#include "core/device/memory_map.h"
 #include "core/record/invariant.h"
 
 namespace pgsim {
+namespace {
+
+thread_local int unlimitedDepth = 0;
+
+}  // namespace
+
+Stream::Unlimited::Unlimited() { ++unlimitedDepth; }
+Stream::Unlimited::~Unlimited() { --unlimitedDepth; }
 
 struct Stream::Queue {
   struct Entry {
@@ -95,12 +104,19 @@ void Stream::launch(Task task) {
           task();
         }
       },
-      /*isKernel=*/true);
+      /*isKernel=*/unlimitedDepth == 0);
+}
+
+void Stream::queueBrief(Task task) {
+  launch([task = std::move(task)] {
+    const std::shared_lock writing(pageWriters());
+    task();
+  });
 }
 
 void Stream::launchBrief(Task task) {
   if (!health_->failed() && !tryRunNow(task)) {
-    launch(std::move(task));
+    queueBrief(std::move(task));
   }
 }
 
@@ -113,18 +129,21 @@ bool Stream::tryRunNow(const Task& task, Duration patience) {
       return false;
     }
   }
-  queue_->run(lock, task);
+  queue_->run(lock, [&task] {
+    const std::shared_lock writing(pageWriters());
+    task();
+  });
   return true;
+}
+
+void Stream::whenReached(Task signal) {
+  idle() ? signal() : push(std::move(signal), /*isKernel=*/false);
 }
 
 Mark Stream::mark() {
   VectorClock clock = RaceChecker::instance().mark(timeline_);
   auto latch = std::make_shared<Latch>();
-  if (idle()) {
-    latch->open();
-  } else {
-    push([latch] { latch->open(); }, /*isKernel=*/false);
-  }
+  whenReached([latch] { latch->open(); });
   return {std::move(latch), std::move(clock)};
 }
 

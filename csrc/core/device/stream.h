@@ -26,6 +26,15 @@ class Stream {
   // A device's launch queue is finite: past this many waiting kernels the host blocks.
   static constexpr size_t kLaunchQueueDepth = 1024;
 
+  // While one lives, its thread's launches take no place in that queue.
+  class Unlimited {
+   public:
+    Unlimited();
+    ~Unlimited();
+    Unlimited(const Unlimited&) = delete;
+    Unlimited& operator=(const Unlimited&) = delete;
+  };
+
   explicit Stream(std::shared_ptr<DeviceHealth> health, int priority = 0);
   // Queued tasks still run.
   ~Stream();
@@ -34,12 +43,16 @@ class Stream {
 
   // Queues a task that may block. A failure or a stop of the device drops it. It must not throw.
   void launch(Task task);
-  // The same for a task that cannot block, which an idle stream runs on the caller's thread.
+  // The same for a task that cannot block, and so may write to memory.
+  void queueBrief(Task task);
+  // The same, but an idle stream runs it on the caller's thread.
   void launchBrief(Task task);
   // Runs `task` on the caller's thread if the stream is idle or becomes so within `patience`.
   // Gives up at once behind a task that has run for longer than that. `task` may throw.
   bool tryRunNow(const Task& task, Duration patience = {});
 
+  // Calls `signal` when everything launched so far has finished or been dropped.
+  void whenReached(Task signal);
   // It is reached when everything launched so far has finished.
   Mark mark();
   // These are orders that the program asked for, so the race checker hears of them. A wait that

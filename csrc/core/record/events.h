@@ -58,6 +58,7 @@ struct Kind {
   EVENT(kRaceMet, "race_met", Number{"key"})                                                      \
   EVENT(kTimer, "timer", Number{"process"}, Text{"thread"}, Number{"milliseconds"})               \
   EVENT(kAwaited, "awaited", Number{"process"}, Text{"what"})                                     \
+  EVENT(kNote, "note", Text{"text"})                                                              \
   EVENT(kError, "error", Text{"message"})                                                         \
   EVENT(kUnsimulated, "unsimulated", Text{"name"})                                                \
   EVENT(kHostMemoryFailed, "host_memory_failed", Number{"bytes"})                                 \

@@ -13,7 +13,6 @@
 #include <system_error>
 
 #include "core/base/descriptor.h"
-#include "core/record/job.h"
 #include "core/transport/comm_error.h"
 
 namespace pgsim {
@@ -55,7 +54,7 @@ GroupId SharedFile::offer() {
   const uint64_t nonce = uint64_t{entropy()} << 32 | entropy();
   const int descriptor = memfd_create(memfdName(nonce).c_str(), MFD_CLOEXEC);
   if (descriptor < 0) {
-    throwSystemFailure("create a communicator's shared memory");
+    throwSystemFailure("create shared memory");
   }
   const std::lock_guard lock(sharedFiles().mutex);
   sharedFiles().offered.insert(nonce);
@@ -88,7 +87,6 @@ std::shared_ptr<SharedFile> SharedFile::map(const GroupId& id, size_t bytes) {
     throwSystemFailure("open " + path);
   }
   if (!leadsTo("/proc/self/fd/" + std::to_string(descriptor.get()), id.nonce)) {
-    Job::instance().log(events::kIdRefused, id.pid);
     throw CommFailure(CommError::Refused,
                       "process " + std::to_string(id.pid) + " (the communicator id is stale)");
   }
@@ -99,7 +97,7 @@ std::shared_ptr<SharedFile> SharedFile::map(const GroupId& id, size_t bytes) {
   // Closing would not unlock: the mapping keeps the file open.
   flock(descriptor.get(), LOCK_UN);
   if (!sized) {
-    throwSystemFailure("size a communicator's shared memory");
+    throwSystemFailure("size shared memory");
   }
   if (status.st_size != 0 && static_cast<size_t>(status.st_size) != bytes) {
     throwSizeMismatch();
@@ -107,7 +105,7 @@ std::shared_ptr<SharedFile> SharedFile::map(const GroupId& id, size_t bytes) {
   void* base =
       mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, descriptor.get(), 0);
   if (base == MAP_FAILED) {
-    throwSystemFailure("map a communicator's shared memory");
+    throwSystemFailure("map shared memory");
   }
   // A core dump would touch every page of the sparse file.
   madvise(base, bytes, MADV_DONTDUMP);

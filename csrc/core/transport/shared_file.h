@@ -1,5 +1,5 @@
-// Memory shared between the ranks of one communicator. It is a memfd, which peers open through
-// /proc: it takes no room in /dev/shm, and the kernel frees it however the ranks end.
+// Memory that processes share, such as the ranks of one communicator. It is a memfd, which peers
+// open through /proc: it takes no room in /dev/shm, and the kernel frees it however the ranks end.
 #pragma once
 
 #include <cstddef>

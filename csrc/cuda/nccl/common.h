@@ -4,7 +4,7 @@
 #include <nccl.h>
 
 #include "core/comm/communicator.h"
-#include "cuda/context/context.h"
+#include "cuda/context/capture.h"
 
 struct ncclComm {
   struct ScaledSum {
@@ -24,9 +24,17 @@ struct ncclComm {
   std::atomic<bool> finalized{false};
   std::atomic<bool> revoked{false};
 
+  // Graphs hold this, and it cannot be destroyed or aborted until they have let go.
+  std::shared_ptr<void> holdForGraph();
+  void awaitGraphs();
+
   // NCCL allows one thread at a time to issue calls on a communicator, so these have no lock.
   std::map<int, ScaledSum> scaledSums;
   int nextScaledSum = ncclNumOps;
+
+ private:
+  std::mutex graphsMutex_;  // Guards graphEnds_.
+  std::vector<std::shared_ptr<pgsim::Latch>> graphEnds_;
 };
 
 namespace pgsim::nccl {
@@ -65,6 +73,19 @@ inline void require(bool holds, CommError code, const std::string& message) {
   }
 }
 
+// A library call that went into a graph.
+struct CapturedPiece {
+  CapturedPiece(std::string_view name, Batch batch);
+
+  std::string_view name;
+  Batch batch;
+  std::shared_ptr<CapturedCall> call;  // Null if it did not come from the framework.
+  bool isFirstOfCall = false;
+};
+
+// What launches them again, as one batch.
+Graph::Issue replayOf(const Comm& comm, std::vector<CapturedPiece> pieces);
+
 // The calls between the outermost ncclGroupStart and ncclGroupEnd of a thread.
 class CallGroup {
  public:
@@ -81,7 +102,8 @@ class CallGroup {
   static void start();
   static ncclResult_t end();
 
-  Batch& batchFor(const Comm& comm, cudaStream_t stream);
+  // `name` is the call's torch.distributed name.
+  void add(std::string_view name, const Comm& comm, cudaStream_t stream, Batch call);
   void add(Job job) { jobs_.push_back(std::move(job)); }
 
  private:
@@ -89,11 +111,13 @@ class CallGroup {
     Comm comm;
     std::vector<Stream*> streams;
     Batch batch;
+    std::vector<CapturedPiece> captured{};
   };
 
   static CallGroup& current();
   ncclResult_t runJobs();
   void connectAndLaunch();
+  static void capture(Launch& launch);
   static void launchAll(std::vector<Launch>& launches);
 
   int depth_ = 0;

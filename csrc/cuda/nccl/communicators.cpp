@@ -181,7 +181,10 @@ ncclResult_t ncclCommFinalize(ncclComm_t handle) {
     const Comm comm = findReady(handle);
     require(!comm->finalized.exchange(true), CommError::InvalidArgument,
             "the communicator has already been finalized");
-    group.add({{comm}, comm->blocking, [comm] { drain(*comm->core); }});
+    group.add({{comm}, comm->blocking, [comm] {
+                 comm->awaitGraphs();
+                 drain(*comm->core);
+               }});
   });
 }
 
@@ -212,6 +215,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t handle) {
     const Comm comm = findReady(handle);
     group.add({{comm}, /*blocking=*/true, [comm] {
                  Communicator& core = *comm->core;
+                 comm->awaitGraphs();
                  if (!comm->finalized) {
                    drain(core);
                  }
@@ -234,6 +238,7 @@ ncclResult_t ncclCommAbort(ncclComm_t handle) {
     const Comm comm = find(handle);
     comm->core->abort();
     group.add({{}, /*blocking=*/true, [comm] {
+                 comm->awaitGraphs();
                  // An aborted proxy drops its peers only with cuMem host memory (ncclProxyService).
                  if (countFromEnvironment("NCCL_CUMEM_HOST_ENABLE") == 0 && comm->joined &&
                      comm->core->bootstrap().hasConnections()) {

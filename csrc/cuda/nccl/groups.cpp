@@ -4,6 +4,7 @@
 #include <thread>
 #include <utility>
 
+#include "core/faults/injector.h"
 #include "cuda/nccl/common.h"
 
 namespace pgsim::nccl {
@@ -77,18 +78,29 @@ ncclResult_t CallGroup::end() {
   return launched == ncclSuccess ? group.runJobs() : launched;
 }
 
-Batch& CallGroup::batchFor(const Comm& comm, cudaStream_t handle) {
+void CallGroup::add(std::string_view name, const Comm& comm, cudaStream_t handle, Batch call) {
+  Device& device = comm->core->device();
+  Stream* stream = &cuda::resolve(handle, device).stream;
+  const auto capture = Capture::of(*stream);
+  if (!capture) {
+    Injector::instance().reachLibraryCall(name, *comm->core, call);
+    device.orderWithDefaultStream(*stream);
+  }
   auto launch = std::ranges::find(launches_, comm, &Launch::comm);
   if (launch == launches_.end()) {
     launch = launches_.insert(launch, {comm, {}, {}});
   }
-  Device& device = comm->core->device();
-  Stream* stream = &cuda::resolve(handle, device).stream;
-  device.orderWithDefaultStream(*stream);
   if (std::ranges::count(launch->streams, stream) == 0) {
     launch->streams.push_back(stream);
   }
-  return launch->batch;
+  // ncclPlannerSetCapturingGraph, in NCCL's enqueue.cc.
+  require(Capture::of(*launch->streams.front()) == capture, CommError::InvalidUsage,
+          "Streams given to a communicator within a NCCL group must either be all uncaptured or "
+          "all captured by the same graph.");
+  if (capture) {
+    launch->captured.emplace_back(name, call);
+  }
+  launch->batch.append(std::move(call));
 }
 
 // Connecting blocks the host, and comes before any launch (groupLaunch, in NCCL's group.cc).
@@ -119,8 +131,29 @@ void CallGroup::connectAndLaunch() {
        }});
 }
 
+void CallGroup::capture(Launch& launch) {
+  Stream& first = *launch.streams.front();
+  const auto capture = Capture::of(first);
+  require(capture && !capture->isInvalid, CommError::Device,
+          "Cuda failure 'operation failed due to a previous error during capture'");
+  for (Stream* stream : launch.streams) {
+    capture->wait(first, capture->placeOf(*stream));
+  }
+  capture->add(first, replayOf(launch.comm, std::move(launch.captured)));
+  for (Stream* stream : launch.streams) {
+    capture->wait(*stream, capture->placeOf(first));
+  }
+}
+
 // A communicator's calls become one batch, which all the streams that they named wait for.
 void CallGroup::launchAll(std::vector<Launch>& launches) {
+  std::erase_if(launches, [](Launch& launch) {
+    const bool isCaptured = !launch.captured.empty();
+    if (isCaptured) {
+      capture(launch);
+    }
+    return isCaptured;
+  });
   for (Launch& launch : launches) {
     Stream& first = *launch.streams.front();
     const auto others = std::span(launch.streams).subspan(1);

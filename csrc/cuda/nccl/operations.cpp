@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/faults/injector.h"
 #include "cuda/nccl/common.h"
 
 using namespace pgsim;
@@ -61,8 +60,7 @@ ncclResult_t enqueue(std::string_view name, ncclComm_t handle, int rootOrPeer, c
     for (const Transfer& transfer : call.transfers) {
       core.require(connectionOf(transfer), call);
     }
-    Injector::instance().reachLibraryCall(name, core, call);
-    group.batchFor(comm, stream).append(std::move(call));
+    group.add(name, comm, stream, std::move(call));
   });
 }
 

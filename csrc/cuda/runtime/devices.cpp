@@ -1,7 +1,7 @@
 // The runtime's device management.
 #include <cstring>
 
-#include "cuda/context/context.h"
+#include "cuda/context/capture.h"
 
 using namespace pgsim;
 using namespace pgsim::cuda;
@@ -146,6 +146,9 @@ cudaError_t cudaDeviceEnablePeerAccess(int, unsigned) {
 
 cudaError_t cudaDeviceSynchronize() {
   return inContext([] {
+    if (const cudaError_t error = allowWaitFor(currentDevice()); error != cudaSuccess) {
+      return error;
+    }
     currentDevice().synchronize();
     return resultOfWait(currentDevice());
   });

@@ -2,7 +2,8 @@
 #include <cstring>
 
 #include "core/device/copies.h"
-#include "cuda/context/context.h"
+#include "core/transport/shared_memory.h"
+#include "cuda/context/capture.h"
 
 using namespace pgsim;
 using namespace pgsim::cuda;
@@ -19,20 +20,30 @@ MemoryMap& memoryMap() { return Host::instance().memoryMap(); }
 
 bool isPageable(const void* pointer) { return !memoryMap().find(pointer); }
 
+// For a call that a capture may forbid.
+template <class Body>
+cudaError_t outsideCapture(Body body) {
+  return inContext([&] {
+    const cudaError_t error = allowUnsafeCall();
+    return error == cudaSuccess ? body() : error;
+  });
+}
+
 }  // namespace
 
 extern "C" {
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
-  return inContext([&] {
+  return outsideCapture([&] {
     *pointer = bytes == 0 ? nullptr : currentDevice().allocate(bytes);
     return bytes == 0 || *pointer != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
   });
 }
 
 cudaError_t cudaFree(void* pointer) {
-  return inContext([&] {
+  return outsideCapture([&] {
     const auto range = memoryMap().find(pointer);
+    stopSharing(pointer);
     return pointer == nullptr || (range && Host::instance().device(range->device).free(pointer))
                ? cudaSuccess
                : cudaErrorInvalidValue;
@@ -48,7 +59,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 }
 
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned) {
-  return inContext([&] {
+  return outsideCapture([&] {
     *pointer = bytes == 0 ? nullptr : Host::instance().allocatePinned(bytes, currentDevice());
     return bytes == 0 || *pointer != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
   });
@@ -59,7 +70,7 @@ cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
 }
 
 cudaError_t cudaFreeHost(void* pointer) {
-  return inContext([&] {
+  return outsideCapture([&] {
     return pointer == nullptr || Host::instance().freePinned(pointer) ? cudaSuccess
                                                                       : cudaErrorInvalidValue;
   });
@@ -105,26 +116,32 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     if (bytes == 0) {
       return cudaSuccess;
     }
-    Stream& stream = streamForWork(handle);
     const Stream::Task copy = [=] { std::memmove(to, from, bytes); };
-    noteCopy(stream, to, from, bytes);
+    const auto issue = [=](Stream& stream) {
+      noteCopy(stream, to, from, bytes);
+      stream.launchBrief(copy);
+    };
+    if (Capture::of(resolve(handle).stream) || (!isPageable(to) && !isPageable(from))) {
+      return submit(handle, issue);
+    }
+    Stream& stream = streamForWork(handle);
     if (isPageable(to)) {
-      stream.launchBrief(copy);
-      return cudaStreamSynchronize(handle);
-    }
-    if (bytes > kMostStagedBytes && isPageable(from)) {
+      issue(stream);
+      stream.synchronize();
+    } else if (bytes > kMostStagedBytes) {
+      issue(stream);
       const RaceChecker::Unseen mayNotWait;
-      stream.launchBrief(copy);
-      return cudaStreamSynchronize(handle);
+      stream.synchronize();
+    } else {
+      noteCopy(stream, to, from, bytes);
+      if (!stream.tryRunNow(copy)) {
+        stream.queueBrief([to, staged = std::string(static_cast<const char*>(from), bytes)] {
+          std::memcpy(to, staged.data(), staged.size());
+        });
+      }
+      return cudaSuccess;
     }
-    if (!isPageable(from)) {
-      stream.launchBrief(copy);
-    } else if (!stream.tryRunNow(copy)) {
-      stream.launch([to, staged = std::string(static_cast<const char*>(from), bytes)] {
-        std::memcpy(to, staged.data(), staged.size());
-      });
-    }
-    return cudaSuccess;
+    return resultOfWait(resolve(handle).device);
   });
 }
 
@@ -158,10 +175,10 @@ cudaError_t cudaMemcpy2DAsync(void* to, size_t toPitch, const void* from, size_t
 
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t handle) {
   return inContext([&] {
-    Stream& stream = streamForWork(handle);
-    noteCopy(stream, to, nullptr, bytes);
-    stream.launchBrief([=] { std::memset(to, value, bytes); });
-    return cudaSuccess;
+    return submit(handle, [=](Stream& stream) {
+      noteCopy(stream, to, nullptr, bytes);
+      stream.launchBrief([=] { std::memset(to, value, bytes); });
+    });
   });
 }
 

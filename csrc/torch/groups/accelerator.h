@@ -7,11 +7,15 @@
 #include <c10/util/FunctionRef.h>
 
 #include "core/comm/ticket.h"
+#include "core/device/graph.h"
 
 namespace pgsim::accelerator {
 
 extern const c10::DeviceType kDeviceType;
 extern const c10::BackendComponent kBackendBit;
+
+// The one that the current stream of a simulated device is in. Null if there is none.
+std::shared_ptr<Capture> currentCapture();
 
 // Runs `collective` so that the library calls that it leads to carry the ticket.
 void runWithTicket(Ticket ticket, c10::function_ref<void()> collective);

@@ -43,9 +43,10 @@ void obstructOnStream(const CollectiveEffect& effect, c10d::Backend& backend, c1
   auto* switches = dynamic_cast<Switches*>(&backend);
   if (effect.error != CommError::None && switches == nullptr) {
     effect.receipt.confirm();
-    return Job::instance().log(events::kError,
-                               "on hardware, comm_error cannot act on ProcessGroupNCCL2, or on a "
-                               "group that split_group or shrink_group made");
+    return Job::instance().log(
+        events::kError,
+        "on hardware, comm_error cannot act on a group that pgsim did not make, "
+        "such as one from split_group or shrink_group");
   }
   effect.obstruct(
       Job::instance(), [&](const CommFailure& failure) { switches->failWith(failure.what()); },

@@ -63,17 +63,41 @@ std::atomic<bool> interceptsEveryCollective{false};
 // Never destroyed, as it may hold a Python function.
 std::atomic<const PlaceCall*> placeCall{nullptr};
 
-TracedCall traceCall(const CollectiveCall& call, const std::string& group, uint64_t seq,
-                     bool onHost) {
+// Empty if calls are not traced.
+std::optional<CallFacts> factsOf(const CollectiveCall& call, const std::string& group, uint64_t seq,
+                                 bool onHost) {
   const PlaceCall* place = placeCall;
   if (place == nullptr) {
-    return {};
+    return std::nullopt;
   }
   CallFacts facts = call.facts();
   std::tie(facts.group, facts.site) =
       (*place)(call.name, call.typeName(), group, onHost, call.deviceIndex());
   facts.seq = static_cast<uint32_t>(seq);
-  return Trace::instance().begin(facts);
+  return facts;
+}
+
+TracedCall beginTrace(const std::optional<CallFacts>& facts) {
+  return facts ? Trace::instance().begin(*facts) : TracedCall();
+}
+
+Origin originOf(const CollectiveCall& call) {
+  return RaceChecker::instance().originHere(
+      call.name.data(), call.isAsync() ? Origin::Kind::AsyncCollective : Origin::Kind::Collective);
+}
+
+Moment momentOf(const CollectiveCall& call, c10::DeviceType device) {
+  return {.trigger = Trigger::Collective,
+          .op = call.name,
+          .input = contentsOf(call.tensorFor(Corruption::In::Input)),
+          .output = contentsOf(call.tensorFor(Corruption::In::Output)),
+          .outsidePlan = device != accelerator::kDeviceType};
+}
+
+std::vector<Fault> faultsAt(Moment moment, const GroupLabel& group, std::optional<uint64_t> seq) {
+  moment.group = &group;
+  moment.seq = seq;
+  return Injector::instance().reach(moment);
 }
 
 template <class Run>
@@ -98,6 +122,32 @@ void breakDeviceIfPlanned(const std::vector<Fault>& faults, c10d::Backend& backe
   }
 }
 
+// torch gives a replay no sequence number.
+void runInCapture(CollectiveCall& call, c10d::Backend& backend, const GroupLabel& label) {
+  Ticket ticket{.op = call.name, .group = label, .origin = originOf(call)};
+  const auto takeTurn = [ticket, &backend, moment = momentOf(call, accelerator::kDeviceType),
+                         facts = factsOf(call, label.name, 0, /*onHost=*/false)] {
+    CapturedCall::Turn turn{ticket};
+    const std::vector<Fault> faults = Injector::instance().listens()
+                                          ? faultsAt(moment, ticket.group, std::nullopt)
+                                          : std::vector<Fault>();
+    turn.afterLaunch = [faults, &backend] { breakDeviceIfPlanned(faults, backend); };
+    if (const auto skip = std::ranges::find_if(faults, replacesCall); skip != faults.end()) {
+      skip->receipt.confirm();
+      turn.isSkipped = true;
+      return turn;
+    }
+    turn.ticket.effects = effectsOnDevice(faults);
+    if (std::ranges::any_of(faults, breaksDevice)) {
+      turn.ticket.effects.push_back({.holdFor = std::nullopt});
+    }
+    turn.ticket.traced = beginTrace(facts);
+    return turn;
+  };
+  ticket.captured = std::make_shared<CapturedCall>(CapturedCall{takeTurn});
+  accelerator::runWithTicket(std::move(ticket), [&] { call.run(); });
+}
+
 void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
   const auto outer = call.group().getBackend(device);
   c10d::Backend& backend = unwrapped(*outer);
@@ -105,21 +155,17 @@ void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
   const GroupAdapter* adapter = GroupAdapter::of(backend, device);
   const GroupLabel label{outer->getGroupUid(), outer->getGroupDesc(), &backend};
   if (adapter == nullptr) {
-    return runTraced(traceCall(call, label.name, 0, onHost), [&] { call.run(); });
+    return runTraced(beginTrace(factsOf(call, label.name, 0, onHost)), [&] { call.run(); });
+  }
+
+  if (!onHost && !Injector::instance().isOnHardware() && accelerator::currentCapture()) {
+    return runInCapture(call, backend, label);
   }
 
   const uint64_t seq = adapter->nextSequenceNumber(call.name, backend);
   std::vector<Fault> faults;
   if (Injector::instance().listens()) {
-    faults = Injector::instance().reach({
-        .trigger = Trigger::Collective,
-        .op = call.name,
-        .group = &label,
-        .seq = seq,
-        .input = contentsOf(call.tensorFor(Corruption::In::Input)),
-        .output = contentsOf(call.tensorFor(Corruption::In::Output)),
-        .outsidePlan = device != accelerator::kDeviceType,
-    });
+    faults = faultsAt(momentOf(call, device), label, seq);
   }
 
   std::vector<CollectiveEffect> effects = effectsOnDevice(faults);
@@ -154,13 +200,11 @@ void runWithFaults(CollectiveCall& call, c10::DeviceType device) {
     nothing->follow({});
     call.returnInstead(nothing);
   } else {
-    const TracedCall traced = traceCall(call, label.name, seq, onHost);
-    const Origin origin = RaceChecker::instance().originHere(
-        call.name.data(),
-        call.isAsync() ? Origin::Kind::AsyncCollective : Origin::Kind::Collective);
+    const TracedCall traced = beginTrace(factsOf(call, label.name, seq, onHost));
     runTraced(traced, [&] {
-      adapter->run(call, backend,
-                   {call.name, label, seq, std::move(effects), traced, reachedLibrary, origin});
+      adapter->run(
+          call, backend,
+          {call.name, label, seq, std::move(effects), traced, reachedLibrary, originOf(call)});
     });
   }
   // Only now, so that the device fails with the collective in flight.

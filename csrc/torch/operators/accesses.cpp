@@ -83,19 +83,26 @@ bool OperatorAccesses::makesHostWait(const Stack& arguments) const {
          (indexing_ == Indexing::Advanced && holdsHostIndices(arguments[1]));
 }
 
-void OperatorAccesses::note(Stream& stream, const Stack& arguments, const Stack& results) const {
-  RaceChecker& checker = RaceChecker::instance();
-  c10::SmallVector<Access, 8> accesses;
+void CallAccesses::launch(Stream& stream) {
+  if (selected) {
+    accesses[0].footprint = selected(stream);
+  }
+  RaceChecker::instance().launch(stream.timeline(), origin, accesses);
+}
+
+CallAccesses OperatorAccesses::of(const Stack& arguments, const Stack& results) const {
+  CallAccesses call{RaceChecker::instance().originHere(name_)};
   const auto add = [&](const c10::IValue& value, Access::Mode mode) {
     forEachTensor(value, [&](const at::Tensor& tensor) {
       if (!tensor.is_cpu()) {
-        accesses.push_back({footprintOf(tensor), mode});
+        call.accesses.push_back({footprintOf(tensor), mode});
       }
     });
   };
   for (size_t index = 0; index < arguments.size(); ++index) {
     if (index == 0 && indexing_ != Indexing::None) {
-      accesses.push_back({selectedFootprint(indexing_, arguments, stream), modes_[0]});
+      call.accesses.push_back({ByteRange{}, modes_[0]});
+      call.selected = selectedFootprint(indexing_, arguments);
     } else {
       add(arguments[index], modeAt(index, arguments));
     }
@@ -103,13 +110,18 @@ void OperatorAccesses::note(Stream& stream, const Stack& arguments, const Stack&
   for (const size_t index : newResults_) {
     add(results[index], Access::kWrite);
   }
+  return call;
+}
+
+void OperatorAccesses::note(Stream& stream, const Stack& arguments, const Stack& results) const {
+  RaceChecker& checker = RaceChecker::instance();
   // The wait comes before the last kernel, unless the result is a value on the host.
   const bool waits = makesHostWait(arguments);
   const bool endsOnHost = waits && !results.empty() && !results[0].isTensor();
   if (waits && !endsOnHost) {
     checker.reach(checker.mark(stream.timeline()));
   }
-  checker.launch(stream.timeline(), checker.originHere(name_), accesses);
+  of(arguments, results).launch(stream);
   if (endsOnHost) {
     checker.reach(checker.mark(stream.timeline()));
   }

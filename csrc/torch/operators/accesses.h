@@ -27,17 +27,27 @@ void noteAllocatorAction(const TraceEntry& entry, c10::function_ref<Stream&()> o
   }
 }
 
+// Those of one call. It holds no tensor.
+struct CallAccesses {
+  Origin origin;
+  c10::SmallVector<Access, 8> accesses{};
+  SelectedFootprint selected{};  // If it is set, the first access takes its footprint from it.
+
+  void launch(Stream& stream);
+};
+
 class OperatorAccesses {
  public:
   // `alwaysWaits` is for an operator that makes the host wait, though `readsBack` does not say so.
   OperatorAccesses(const c10::OperatorHandle& op, bool alwaysWaits);
 
-  // Call it once the operator has run or been queued.
+  bool makesHostWait(const Stack& arguments) const;
+  // These two are for an operator that has run, or been queued or captured.
+  CallAccesses of(const Stack& arguments, const Stack& results) const;
   void note(Stream& stream, const Stack& arguments, const Stack& results) const;
 
  private:
   Access::Mode modeAt(size_t index, const Stack& arguments) const;
-  bool makesHostWait(const Stack& arguments) const;
 
   const char* const name_;
   const When readsBack_;

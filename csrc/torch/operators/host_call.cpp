@@ -7,24 +7,10 @@
 
 #include <cstring>
 
+#include "torch/operators/widening.h"
+
 namespace pgsim {
 namespace {
-
-template <class Function>
-c10::IValue mapTensors(const c10::IValue& value, Function function) {
-  if (value.isTensor()) {
-    return value.toTensor().defined() ? c10::IValue(function(value.toTensor())) : value;
-  }
-  if (!value.isTensorList() && !value.isOptionalTensorList()) {
-    return value;
-  }
-  c10::impl::GenericList mapped(value.toList().elementType());
-  mapped.reserve(value.toListRef().size());
-  for (const c10::IValue& element : value.toListRef()) {
-    mapped.push_back(mapTensors(element, function));
-  }
-  return mapped;
-}
 
 c10::Storage hostStorage(c10::DataPtr data, size_t bytes) {
   return {c10::Storage::use_byte_size_t{}, bytes, std::move(data), c10::GetCPUAllocator(),
@@ -192,7 +178,17 @@ at::Tensor HostCall::restate(const at::Tensor& tensor, Data data) {
 
 void HostCall::run() {
   const PlainKernelScope scope;
-  op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
+  if (!runWidened(op_, stack_)) {
+    op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
+  }
+}
+
+void HostCall::reseed(uint64_t seed) {
+  for (c10::IValue& argument : stack_) {
+    if (argument.isGenerator()) {
+      argument = at::detail::createCPUGenerator(seed);
+    }
+  }
 }
 
 void HostCall::recycle() {

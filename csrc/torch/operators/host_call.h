@@ -42,6 +42,23 @@ class PlainKernelScope {
 // Calls `visit` on every defined tensor in a value, which may be a list.
 void forEachTensor(const c10::IValue& value, c10::function_ref<void(const at::Tensor&)> visit);
 
+// The same value with `function` of each of those in its place.
+template <class Function>
+c10::IValue mapTensors(const c10::IValue& value, Function function) {
+  if (value.isTensor()) {
+    return value.toTensor().defined() ? c10::IValue(function(value.toTensor())) : value;
+  }
+  if (!value.isTensorList() && !value.isOptionalTensorList()) {
+    return value;
+  }
+  c10::impl::GenericList mapped(value.toList().elementType());
+  mapped.reserve(value.toListRef().size());
+  for (const c10::IValue& element : value.toListRef()) {
+    mapped.push_back(mapTensors(element, function));
+  }
+  return mapped;
+}
+
 // Neither sparse, quantized nor nested.
 bool isPlain(const at::Tensor& tensor);
 
@@ -84,6 +101,7 @@ class HostCall {
   // `seed` feeds the operator's generator argument, if it has one.
   HostCall(const c10::OperatorHandle& op, const Stack& arguments, Data data, uint64_t seed);
 
+  void reseed(uint64_t seed);
   void run();
   // Keeps its views for this thread's later calls. Nothing else may be called afterwards.
   void recycle();

@@ -80,6 +80,35 @@ class ExitGate {
   static inline std::atomic<bool> exiting_{false};
 };
 
+// Runs a call whose results exist already, on any thread.
+void runLater(HostCall call, const std::vector<at::Tensor>& resultViews,
+              const c10::OperatorHandle& op, DeviceHealth& health) {
+  const IgnoreWarnings quiet;  // The rehearsal has warned, on the caller's thread.
+  try {
+    if (const ExitGate gate; gate.open()) {
+      call.runInto(resultViews);
+    }
+  } catch (...) {
+    assertOnDevice(health, op, std::current_exception());
+  }
+}
+
+std::vector<at::Tensor> hostViewsOf(const std::vector<at::Tensor>& tensors) {
+  std::vector<at::Tensor> views;
+  std::ranges::transform(tensors, std::back_inserter(views), hostViewOf);
+  return views;
+}
+
+// The host's generator takes 32 bits, so they have to depend on all the bits of both.
+uint64_t hostSeedAt(uint64_t seed, uint64_t offset) {
+  const auto mix = [](uint64_t bits) {
+    bits = (bits ^ (bits >> 31)) * 0x9E3779B97F4A7C15;
+    bits = (bits ^ (bits >> 29)) * 0x9E3779B97F4A7C15;
+    return bits ^ (bits >> 32);
+  };
+  return mix(mix(seed + 1) + offset);
+}
+
 }  // namespace
 
 bool isOneOf(const c10::OperatorHandle& op, std::initializer_list<std::string_view> names) {
@@ -123,10 +152,13 @@ Stack HostKernel::call(Stack arguments, c10::Device device) const {
   }
   const UnobservedScope unobserved;
   noteLaunch();
-  const uint64_t seed = drawSeed(arguments, device);
   try {
     const auto [simulated, stream, streamId] = backend_.current(device.index());
     const HostAllocationLimit limit(simulated.capacityBytes());
+    if (const auto open = Capture::of(stream)) {
+      return capture(*open, stream, std::move(arguments), device);
+    }
+    const uint64_t seed = drawSeed(arguments, device);
     Stack results = callOn(device, stream, arguments, seed);
     if (RaceChecker::instance().isOn()) {
       nameStream(stream, streamId);
@@ -178,12 +210,7 @@ std::optional<c10::Device> HostKernel::deviceOf(const Stack& arguments) const {
   return device.value();
 }
 
-// A device's generator is a seed and an offset. Each call gets a host generator made from the pair,
-// and moves the offset on, so saving and restoring the state repeats the values.
-uint64_t HostKernel::drawSeed(Stack& arguments, c10::Device device) const {
-  if (!generatorIndex_) {
-    return 0;
-  }
+at::Generator HostKernel::generatorOf(Stack& arguments, c10::Device device) const {
   c10::IValue& argument = arguments[*generatorIndex_];
   if (!argument.isGenerator() || !argument.toGenerator().defined()) {
     argument = at::globalContext().defaultGenerator(device);
@@ -191,20 +218,26 @@ uint64_t HostKernel::drawSeed(Stack& arguments, c10::Device device) const {
   at::Generator generator = argument.toGenerator();
   TORCH_CHECK(generator.device().type() == backend_.type, "Expected a '", backend_.type,
               "' device type for generator but found '", generator.device().type(), "'");
-  const std::lock_guard lock(generator.mutex());
-  const uint64_t offset = generator.get_offset();
+  return generator;
+}
+
+uint64_t HostKernel::offsetsUsed(const Stack& arguments) const {
   const auto filled =
       std::ranges::find_if(arguments, [](const c10::IValue& value) { return value.isTensor(); });
-  generator.set_offset(offset +
-                       (filled == arguments.end() ? 4 : backend_.offsetsUsed(filled->toTensor())));
+  return filled == arguments.end() ? 4 : backend_.offsetsUsed(filled->toTensor());
+}
 
-  // The host's generator takes 32 bits, so they have to depend on all the bits of both.
-  const auto mix = [](uint64_t bits) {
-    bits = (bits ^ (bits >> 31)) * 0x9E3779B97F4A7C15;
-    bits = (bits ^ (bits >> 29)) * 0x9E3779B97F4A7C15;
-    return bits ^ (bits >> 32);
-  };
-  return mix(mix(generator.current_seed() + 1) + offset);
+// A device's generator is a seed and an offset. Each call gets a host generator made from the pair,
+// and moves the offset on, so saving and restoring the state repeats the values.
+uint64_t HostKernel::drawSeed(Stack& arguments, c10::Device device) const {
+  if (!generatorIndex_) {
+    return 0;
+  }
+  at::Generator generator = generatorOf(arguments, device);
+  const std::lock_guard lock(generator.mutex());
+  const uint64_t offset = generator.get_offset();
+  generator.set_offset(offset + offsetsUsed(arguments));
+  return hostSeedAt(generator.current_seed(), offset);
 }
 
 bool HostKernel::waitsForValues(const Stack& arguments) const {
@@ -238,20 +271,53 @@ std::optional<HostCall> HostKernel::rehearse(const Stack& arguments) const {
 Stack HostKernel::queue(const HostCall& rehearsal, const Stack& arguments, c10::Device device,
                         uint64_t seed) const {
   HostCall::Results results = rehearsal.shapeResults(arguments, device);
-  std::vector<at::Tensor> resultViews;
-  std::ranges::transform(results.newTensors, std::back_inserter(resultViews), hostViewOf);
   ExitGate::install();
   Stream& stream = backend_.current(device.index()).stream;
-  stream.launch([call = HostCall(op_, arguments, HostCall::Data::Deferred, seed),
-                 resultViews = std::move(resultViews), op = op_,
-                 &health = stream.health()]() mutable {
-    const IgnoreWarnings quiet;  // The rehearsal has warned, on the caller's thread.
-    try {
-      if (const ExitGate gate; gate.open()) {
-        call.runInto(resultViews);
+  stream.queueBrief([call = HostCall(op_, arguments, HostCall::Data::Deferred, seed),
+                     resultViews = hostViewsOf(results.newTensors), op = op_,
+                     &health = stream.health()]() mutable {
+    runLater(std::move(call), resultViews, op, health);
+  });
+  return std::move(results.values);
+}
+
+Stack HostKernel::capture(Capture& capture, Stream& stream, Stack arguments,
+                          c10::Device device) const {
+  if (accesses_.makesHostWait(arguments) || capture.isInvalid) {
+    backend_.wait(device.index());  // It throws the vendor's error.
+  }
+  CapturedDraw draw;
+  if (generatorIndex_) {
+    at::Generator generator = generatorOf(arguments, device);
+    draw = backend_.captureDraw(generator, offsetsUsed(arguments));
+  }
+  const std::optional<HostCall> rehearsal = rehearse(arguments);
+  if (!rehearsal) {
+    if (!waitsForValues(arguments)) {
+      HostCall(op_, arguments, HostCall::Data::Ones, /*seed=*/0).run();  // It may word the error.
+    }
+    backend_.refuse(op_.operator_name().name + " in a graph");
+  }
+  HostCall::Results results = rehearsal->shapeResults(arguments, device);
+  ExitGate::install();
+  struct Kernel {
+    const HostCall call;
+    const std::vector<at::Tensor> resultViews;
+    const CapturedDraw draw;
+  };
+  const auto kernel = std::make_shared<Kernel>(
+      Kernel{{op_, arguments, HostCall::Data::Deferred, 0}, hostViewsOf(results.newTensors), draw});
+  capture.add(stream, [kernel, op = op_, accesses = accesses_.of(arguments, results.values)](
+                          Stream& replaying) mutable {
+    replaying.launchBrief([kernel, op, &health = replaying.health()] {
+      HostCall call = kernel->call;
+      if (kernel->draw) {
+        call.reseed(std::apply(hostSeedAt, kernel->draw()));
       }
-    } catch (...) {
-      assertOnDevice(health, op, std::current_exception());
+      runLater(std::move(call), kernel->resultViews, op, health);
+    });
+    if (RaceChecker::instance().isOn()) {
+      accesses.launch(replaying);
     }
   });
   return std::move(results.values);
@@ -314,7 +380,7 @@ Stack HostKernel::callOn(c10::Device device, Stream& stream, const Stack& argume
   for (auto* deliveries : {&results.ofMovedArguments, &results.ofNewTensors}) {
     for (Delivery& delivery : *deliveries) {
       if (!stream.tryRunNow([&] { delivery.run(); })) {
-        stream.launch([delivery = std::move(delivery)] { delivery.run(); });
+        stream.queueBrief([delivery = std::move(delivery)] { delivery.run(); });
       }
     }
   }

@@ -1,7 +1,7 @@
 // Runs a simulated device's ATen operators as their CPU kernels, in the order of its streams.
 #pragma once
 
-#include "core/device/device.h"
+#include "core/device/graph.h"
 #include "torch/operators/accesses.h"
 #include "torch/operators/result_forecast.h"
 
@@ -14,6 +14,9 @@ struct KernelRules {
   Check check{};  // Throws or warns where that kernel would. It may be empty.
   bool takesHostScalars = true;
 };
+
+// Reads a generator's seed and offset for one launch of a captured kernel.
+using CapturedDraw = std::function<std::pair<uint64_t, uint64_t>()>;
 
 // What differs between vendors.
 struct DeviceBackend {
@@ -36,6 +39,10 @@ struct DeviceBackend {
   // Whether each launch waits for its kernel, and whether the first one has to load it.
   bool (*launchesBlock)();
   bool (*loadsLazily)();
+  // These two are for a vendor that has graphs. The first moves the generator on by `offsets`.
+  CapturedDraw (*captureDraw)(at::Generator& generator, uint64_t offsets) = nullptr;
+  // Raises the vendor's error for what is not simulated.
+  void (*refuse)(const std::string& name) = nullptr;
 };
 
 // A kernel that stands in for the device's own.
@@ -51,12 +58,16 @@ class HostKernel {
  private:
   // Empty if the arguments are on different devices and the operator allows that.
   std::optional<c10::Device> deviceOf(const Stack& arguments) const;
+  // Puts the device's default one in the place of none.
+  at::Generator generatorOf(Stack& arguments, c10::Device device) const;
+  uint64_t offsetsUsed(const Stack& arguments) const;
   uint64_t drawSeed(Stack& arguments, c10::Device device) const;
   void noteLaunch() const;
   bool waitsForValues(const Stack& arguments) const;
   std::optional<HostCall> rehearse(const Stack& arguments) const;
   Stack queue(const HostCall& rehearsal, const Stack& arguments, c10::Device device,
               uint64_t seed) const;
+  Stack capture(Capture& capture, Stream& stream, Stack arguments, c10::Device device) const;
   Stack callOn(c10::Device device, Stream& stream, const Stack& arguments, uint64_t seed) const;
 
   const DeviceBackend& backend_;

@@ -68,11 +68,11 @@ class IndexSelection final : public Selection {
         index->fill();
       }
     }
-    isFilled_ = true;
+    std::atomic_ref<bool>{isFilled_}.store(true);
   }
 
   const std::vector<ByteRange>* ranges() override {
-    if (!ranges_ && isFilled_) {
+    if (!ranges_ && std::atomic_ref(isFilled_)) {
       const RaceChecker::Unseen unseen;
       const PlainKernelScope scope;
       try {
@@ -137,7 +137,7 @@ class IndexSelection final : public Selection {
   const int64_t dimension_;
   std::vector<std::optional<IndexCopy>> indices_;
   bool picksNothing_ = false;
-  std::atomic<bool> isFilled_{false};
+  bool isFilled_ = false;  // A stream's thread sets it, so it is used through atomic_ref.
   std::optional<std::vector<ByteRange>> ranges_;
 };
 
@@ -163,14 +163,16 @@ Indexing indexingOf(const c10::OperatorHandle& op) {
                                                                 : Indexing::None;
 }
 
-Footprint selectedFootprint(Indexing indexing, const Stack& arguments, Stream& stream) {
-  const Footprint view = footprintOf(arguments[0].toTensor());
-  auto selection = std::make_shared<IndexSelection>(indexing, arguments);
-  if (view.bounds().empty() || selection->picksNothing()) {
-    return ByteRange{};
-  }
-  stream.launchBrief([selection] { selection->fill(); });
-  return view.narrowedTo(std::move(selection));
+SelectedFootprint selectedFootprint(Indexing indexing, const Stack& arguments) {
+  return [view = footprintOf(arguments[0].toTensor()),
+          unfilled = IndexSelection(indexing, arguments)](Stream& stream) -> Footprint {
+    if (view.bounds().empty() || unfilled.picksNothing()) {
+      return ByteRange{};
+    }
+    auto selection = std::make_shared<IndexSelection>(unfilled);
+    stream.launchBrief([selection] { selection->fill(); });
+    return view.narrowedTo(std::move(selection));
+  };
 }
 
 }  // namespace pgsim

@@ -12,7 +12,9 @@ enum class Indexing { None, Rows, IndexSelect, Gather, Take, Advanced };
 
 Indexing indexingOf(const c10::OperatorHandle& op);
 
-// It copies the indices when `stream` gets here, and works on them only if a race depends on it.
-Footprint selectedFootprint(Indexing indexing, const Stack& arguments, Stream& stream);
+// For each launch of the call on a stream. It copies the indices when the stream gets there, and
+// works on them only if a race depends on it.
+using SelectedFootprint = std::function<Footprint(Stream&)>;
+SelectedFootprint selectedFootprint(Indexing indexing, const Stack& arguments);
 
 }  // namespace pgsim

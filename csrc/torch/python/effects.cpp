@@ -24,6 +24,7 @@ void breakDevice(const std::string& code, Timeout lostFor, std::optional<Victim>
   }
   Device& device =
       host.mainDevice() ? *host.mainDevice() : host.device(otherwise % host.deviceCount());
+  Host::eccErrorsOf(device) += error == DeviceError::Ecc;
   error == DeviceError::Lost ? Host::loseDevice(device, lostFor) : device.health().fail(error);
 }
 

@@ -1,6 +1,7 @@
 // The Python face of the injector.
 #include "core/device/host.h"
 #include "core/faults/injector.h"
+#include "torch/groups/accelerator.h"
 #include "torch/groups/triggers.h"
 #include "torch/python/bindings.h"
 #include "torch/python/fault_fields.h"
@@ -27,6 +28,10 @@ void bindMoments(py::module_& module) {
     Job::instance().counter(counters::kHostOfProcess, process) = host + 1;
   });
   module.def("survey", [] { Injector::instance().survey(); });
+  module.def("is_capturing", [] { return accelerator::currentCapture() != nullptr; });
+  module.def("at_each_replay", [](std::function<void()> action) {
+    accelerator::currentCapture()->addAction(std::move(action));
+  });
   module.def("start_step", [] { Injector::instance().startStep(); }, WithoutGil());
   module.def("set_phase",
              [](std::string phase) { return Injector::instance().setPhase(std::move(phase)); });

@@ -4,10 +4,12 @@ import ctypes
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from pgsim.base.errors import PgsimError
+from pgsim.native.extension import Extension
 from pgsim.rank.devices.adapter import DeviceAdapter
 from pgsim.rank.devices.decompositions import decompose
 from pgsim.rank.devices.triton_kernels import interpret_in_place
@@ -34,6 +36,7 @@ class Adapter(DeviceAdapter):
         # Triton then runs hand-written kernels in its own interpreter, on the host.
         os.environ.setdefault("TRITON_INTERPRET", "1")
         interpret_in_place()
+        _report_missing_nvml_calls(self.simulation.extension)
         # The one kernel that Python launches with no operator. Tests use it to keep a stream busy.
         torch._C._cuda_sleep = torch.ops.pgsim.sleep
 
@@ -42,6 +45,21 @@ class Adapter(DeviceAdapter):
         busiest = max(devices, key=lambda i: (torch.cuda.memory_reserved(i), i == usual_device))
         cell = torch.zeros(1, dtype=torch.long, device=f"cuda:{busiest}")
         cell.gather(0, cell + 1)
+
+
+def _report_missing_nvml_calls(extension: Extension) -> None:
+    """No header lists them, so they have no refusals. pynvml looks each up when it needs it."""
+    look_up = ctypes.CDLL.__getitem__
+
+    def look_up_or_report(library: ctypes.CDLL, name: str) -> Any:
+        try:
+            return look_up(library, name)
+        except AttributeError:
+            if "libnvidia-ml" in str(library._name) and re.match("nvml[A-Z]", str(name)):
+                extension.log_unsimulated(name)
+            raise
+
+    ctypes.CDLL.__getitem__ = look_up_or_report  # type: ignore[method-assign,assignment]
 
 
 def _device_checked_operators() -> list[str]:

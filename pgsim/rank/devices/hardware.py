@@ -11,17 +11,23 @@ from pgsim.rank.wrapping import around
 
 def use_subclass_for_every_group(simulation: Simulation) -> None:
     if not hasattr(simulation.extension, "Backend"):
-        return  # ProcessGroupNCCL2 has no subclass, and only comm_error needs one.
+        return  # Only comm_error needs one, and it says so.
     adapter, name = adapter_for(simulation), simulation.vendor.group_class[1]
+    name += "2" if simulation.subclasses_nccl2 else ""
     module = importlib.import_module(adapter.home_of_group_class)
     stock = getattr(module, name)
 
     class StandsForStock(type):
         """torch also uses the name for its options, and to recognise the groups it has split."""
 
-        def __call__(cls, store: object, rank: int, size: int, options: object = None) -> Any:
+        def __call__(
+            cls, store: object, rank: int, size: int, options: object = None, device: object = None
+        ) -> Any:
             options = simulation.vendor.group_options(options)
-            return simulation.make_backend(store, rank, size, options, hands_on=False)
+            backend = simulation.make_backend(store, rank, size, options, hands_on=False)
+            if device is not None:
+                backend.bound_device_id = device
+            return backend
 
         def __instancecheck__(cls, instance: object) -> bool:
             return isinstance(instance, stock)

@@ -36,6 +36,12 @@ def follow(extension: Extension, phase: str) -> None:
 
 @contextlib.contextmanager
 def _in_phase(extension: Extension, phase: str) -> Iterator[None]:
+    if extension.is_capturing():
+        replayed = contextlib.ExitStack()
+        extension.at_each_replay(lambda: replayed.enter_context(_in_phase(extension, phase)))
+        yield
+        extension.at_each_replay(replayed.close)
+        return
     if (outer := extension.set_phase(phase)) == phase:
         yield  # Whoever began it ends it, even on another thread.
         return
@@ -90,7 +96,11 @@ class BackwardFollower:
     def _backward(self, outputs: Any, *_: Any, **options: Any) -> Iterator[None]:
         with _in_phase(self._extension, "backward"), contextlib.ExitStack() as hooks:
             accumulates = self.reaches_gradients and options.get("accumulate_grad")
-            if accumulates and (leaves := leaves_of(outputs)):
+            if (
+                accumulates
+                and not self._extension.is_capturing()
+                and (leaves := leaves_of(outputs))
+            ):
                 for fault in map(json.loads, self._extension.reach("gradient")):
                     hooks.enter_context(corrupt_a_gradient(self._extension, fault, leaves))
             yield

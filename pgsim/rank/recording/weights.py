@@ -14,6 +14,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from pgsim.rank.graphs import optimizer_hook
 from pgsim.rank.simulation import Simulation
 from pgsim.rank.wrapping import around
 from pgsim.record import events
@@ -30,8 +31,8 @@ class WeightWatcher:
         """For each optimizer, that of its parameters after its last step."""
         self._last: weakref.ref[Any] | None = None
         self._events = 0
-        register_optimizer_step_pre_hook(self._before_step)
-        register_optimizer_step_post_hook(self._after_step)
+        register_optimizer_step_pre_hook(optimizer_hook(self._extension, self._before_step))
+        register_optimizer_step_post_hook(optimizer_hook(self._extension, self._after_step))
         around(DistributedDataParallel, "__init__", self._wrapping)
         around(torch.serialization, "_save", self._saving_or_loading)
         around(torch.optim.Optimizer, "state_dict", self._saving_or_loading)
@@ -54,10 +55,10 @@ class WeightWatcher:
         if not torch.compiler.is_compiling() and self._last and (optimizer := self._last()):
             self._note_use(optimizer, "saved")
 
-    def _before_step(self, optimizer: Any, *_: object) -> None:
+    def _before_step(self, optimizer: Any) -> None:
         self._note_use(optimizer, "trained on")
 
-    def _after_step(self, optimizer: Any, *_: object) -> None:
+    def _after_step(self, optimizer: Any) -> None:
         parameters = _parameters_of(optimizer)
         self._extension.note_step(parameters, self._are_readable)
         if optimizer not in self._versions:

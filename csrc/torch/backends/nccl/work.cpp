@@ -14,16 +14,6 @@ std::exception_ptr SimulatedWorkNCCL::checkForNCCLErrors() {
   return failure_->error ? failure_->error : WorkNCCL::checkForNCCLErrors();
 }
 
-void holdStream(cudaStream_t stream, std::shared_ptr<Latch> latch) {
-  using Argument = std::shared_ptr<Latch>;
-  auto argument = std::make_unique<Argument>(std::move(latch));
-  C10_CUDA_CHECK(cudaLaunchHostFunc(
-      stream,
-      [](void* held) { (*std::unique_ptr<Argument>(static_cast<Argument*>(held)))->wait(); },
-      argument.get()));
-  argument.release();
-}
-
 at::cuda::CUDAEvent eventPendingUntil(std::shared_ptr<Latch> latch) {
   // A stream of its own, because those of torch's pool are shared with the job.
   cudaStream_t stream = nullptr;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "torch/backends/nccl/internals.h"
+#include "torch/devices/cuda/stream_hold.h"
 #include "torch/groups/switches.h"
 
 namespace pgsim {
@@ -20,9 +21,6 @@ class SimulatedWorkNCCL : public c10d::ProcessGroupNCCL::WorkNCCL {
  private:
   const std::shared_ptr<const SimulatedFailure> failure_;
 };
-
-// Holds up a stream until `latch` opens.
-void holdStream(cudaStream_t stream, std::shared_ptr<Latch> latch);
 
 // An event on the current device that stays pending until `latch` opens.
 at::cuda::CUDAEvent eventPendingUntil(std::shared_ptr<Latch> latch);

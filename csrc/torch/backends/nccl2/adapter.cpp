@@ -8,6 +8,8 @@ namespace {
 
 class Nccl2Adapter final : public GroupAdapter {
  public:
+  Nccl2Adapter() { nccl2::recordWaitsForWatchdogs(); }
+
   // By its namespace, as the build may not know this torch's headers for the class.
   bool owns(c10d::Backend& backend, c10::DeviceType) const override {
     return std::string_view(typeid(backend).name()).starts_with("N4c10d5nccl2");

@@ -1,6 +1,9 @@
 #include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCL.hpp>
 #include <torch/csrc/distributed/c10d/nccl2/ProcessGroupNCCLLazy.hpp>
 
+#include "core/record/job.h"
+#include "core/record/outage.h"
+#include "torch/backends/nccl2/interception.h"
 #include "torch/backends/nccl2/members.h"
 
 namespace pgsim::nccl2 {
@@ -33,5 +36,23 @@ std::mutex* watchdogLock(c10d::Backend& primary) {
 }
 
 bool watchdogRuns(c10d::Backend& primary) { return hasTimeoutThread(static_cast<Group&>(primary)); }
+
+// Only a subclass may name the function, and older versions lack it.
+template <class Base>
+struct WatchdogStop : Base {
+  static void record() {
+    if constexpr (requires { &WatchdogStop::stopWatchdog; }) {
+      static void (*const stop)(Base&) = intercept<Base>(
+          &WatchdogStop::stopWatchdog, +[](Base& group) {
+            Counter& since = Job::instance().counter(counters::kAwaitsWatchdogSince, getpid());
+            since = Outage::ticksOf(Clock::now());
+            stop(group);
+            since = 0;
+          });
+    }
+  }
+};
+
+void recordWaitsForWatchdogs() { WatchdogStop<Group>::record(); }
 
 }  // namespace pgsim::nccl2

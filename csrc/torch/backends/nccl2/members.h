@@ -13,4 +13,7 @@ c10d::Backend& primaryOf(c10d::Backend& backend);
 std::mutex* watchdogLock(c10d::Backend& primary);
 bool watchdogRuns(c10d::Backend& primary);
 
+// Nothing watches this class's watchdog, so the only sign of a stuck one is a wait for it to stop.
+void recordWaitsForWatchdogs();
+
 }  // namespace pgsim::nccl2

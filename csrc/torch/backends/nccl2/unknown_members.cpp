@@ -5,5 +5,6 @@ namespace pgsim::nccl2 {
 c10d::Backend& primaryOf(c10d::Backend& backend) { return backend; }
 std::mutex* watchdogLock(c10d::Backend&) { return nullptr; }
 bool watchdogRuns(c10d::Backend&) { return false; }
+void recordWaitsForWatchdogs() {}
 
 }  // namespace pgsim::nccl2

@@ -8,6 +8,7 @@
 #include <torch/csrc/distributed/c10d/FlightRecorder.hpp>
 
 #include "core/base/rebind.h"
+#include "cuda/context/context.h"
 #include "torch/groups/dumps.h"
 
 namespace pgsim::accelerator {
@@ -46,6 +47,13 @@ class DumpWriter final : public c10d::DebugInfoWriter {
 
 const c10::DeviceType kDeviceType = c10::kCUDA;
 const c10::BackendComponent kBackendBit = c10::BackendComponent::CUDABit;
+
+// Only the stand-in begins one, so the handle is then its own.
+std::shared_ptr<Capture> currentCapture() {
+  const cudaStream_t handle =
+      Capture::isAnyUnderWay() ? c10::cuda::getCurrentCUDAStream().stream() : nullptr;
+  return cuda::isDefault(handle) ? nullptr : Capture::of(handle->stream);
+}
 
 // torch calls NCCL on this thread.
 void runWithTicket(Ticket ticket, c10::function_ref<void()> collective) {

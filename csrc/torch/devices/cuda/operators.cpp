@@ -1,13 +1,14 @@
 // Which CUDA kernels are replaced.
 #include "torch/devices/cuda/operators.h"
 
+#include <ATen/cuda/CUDAGeneratorImpl.h>
 #include <ATen/ops/copy_native.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include "core/base/counts.h"
 #include "core/device/copies.h"
-#include "cuda/context/context.h"
+#include "cuda/context/capture.h"
 #include "torch/devices/cuda/kernel_rules.h"
 #include "torch/operators/host_allocator.h"
 #include "torch/operators/pinned.h"
@@ -24,8 +25,24 @@ DeviceBackend::Current currentCudaStream(c10::DeviceIndex index) {
   }
   Device& device = *cuda::visibleDevices()[index];
   Stream& stream = cuda::resolve(current.stream(), device).stream;
-  device.orderWithDefaultStream(stream);
+  if (!Capture::of(stream)) {
+    device.orderWithDefaultStream(stream);
+  }
   return {device, stream, current.id()};
+}
+
+// Before each replay, torch writes the seed and the offset to the device's memory.
+CapturedDraw captureDraw(at::Generator& generator, uint64_t offsets) {
+  const std::lock_guard lock(generator.mutex());
+  return [state = generator.get<at::CUDAGeneratorImpl>()->philox_cuda_state(offsets)] {
+    return std::pair<uint64_t, uint64_t>(*state.seed_.ptr,
+                                         *state.offset_.ptr + state.offset_intragraph_);
+  };
+}
+
+[[noreturn]] void refuseOnCuda(const std::string& name) {
+  cuda::refuse(name);
+  TORCH_CHECK_NOT_IMPLEMENTED(false, "pgsim does not simulate ", name);
 }
 
 const DeviceBackend kCuda{
@@ -37,7 +54,9 @@ const DeviceBackend kCuda{
     cudaKernelRules,
     cudaOffsetsUsed,
     cuda::launchesBlock,
-    [] { return textFromEnvironment("CUDA_MODULE_LOADING") != "EAGER"; }};
+    [] { return textFromEnvironment("CUDA_MODULE_LOADING") != "EAGER"; },
+    captureDraw,
+    refuseOnCuda};
 
 // Between devices or to and from the host, torch's own code needs only cudaMemcpyAsync, and it
 // knows the rules of pinned memory.
@@ -89,17 +108,22 @@ bool hasCpuKernel(const c10::OperatorHandle& op) {
 void sleepOnDevice(int64_t cycles) {
   const std::chrono::duration<double, std::milli> time(static_cast<double>(cycles) /
                                                        cuda::kClockKilohertz);
-  currentCudaStream(c10::cuda::current_device()).stream.launch([time] {
-    Clock::sleepFor(std::chrono::duration_cast<Duration>(time));
-  });
+  C10_CUDA_CHECK(cuda::inContext([&] {
+    return cuda::submit(c10::cuda::getCurrentCUDAStream(), [time](Stream& stream) {
+      stream.launch([time] { Clock::sleepFor(std::chrono::duration_cast<Duration>(time)); });
+    });
+  }));
 }
 
 // These two stand round a kernel that the host interprets.
 void waitForKernel() {
-  const RaceChecker::Unseen onlyForTheKernel;
-  if (cudaStreamSynchronize(c10::cuda::getCurrentCUDAStream()) != cudaSuccess) {
-    currentCudaStream(c10::cuda::current_device());  // It throws the device's error.
+  Stream& stream = currentCudaStream(c10::cuda::current_device()).stream;
+  if (Capture::of(stream)) {
+    refuseOnCuda("a Triton kernel in a graph");
   }
+  const RaceChecker::Unseen onlyForTheKernel;
+  stream.synchronize();
+  currentCudaStream(c10::cuda::current_device());  // It throws if the device has failed.
 }
 
 // Each list has the start and the end of one range after another.

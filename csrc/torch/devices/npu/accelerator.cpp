@@ -49,6 +49,8 @@ void setTicketInQueueOrder(std::optional<Ticket> ticket) {
 const c10::DeviceType kDeviceType = c10::kPrivateUse1;
 const c10::BackendComponent kBackendBit = c10::BackendComponent::PrivateUse1Bit;
 
+std::shared_ptr<Capture> currentCapture() { return nullptr; }
+
 // torch_npu makes communicators on this thread, but calls HCCL later, on its task queue's thread.
 void runWithTicket(Ticket ticket, c10::function_ref<void()> collective) {
   const TicketScope forCommunicators({ticket.op, ticket.group, ticket.seq});

@@ -1,0 +1,26 @@
+// ProcessGroupNCCL2 has few virtual functions, but torch calls the others through its import table.
+#pragma once
+
+#include <dlfcn.h>
+
+#include <cstring>
+
+#include "core/base/rebind.h"
+#include "core/record/invariant.h"
+
+namespace pgsim::nccl2 {
+
+// Sends every call of a member function that is not virtual to `replacement`, and returns the
+// original. In the Itanium ABI such a member's pointer starts with its address, and it takes its
+// object as a first argument.
+template <class Group, class Result, class... Arguments>
+auto intercept(Result (Group::*member)(Arguments...), Result (*replacement)(Group&, Arguments...)) {
+  void* original = nullptr;
+  std::memcpy(&original, &member, sizeof original);
+  Dl_info symbol{};
+  PGSIM_ASSERT(dladdr(original, &symbol) != 0 && symbol.dli_saddr == original);
+  pgsim_rebind_function(symbol.dli_sname, reinterpret_cast<void*>(replacement));
+  return reinterpret_cast<decltype(replacement)>(original);
+}
+
+}  // namespace pgsim::nccl2
