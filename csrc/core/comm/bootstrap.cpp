@@ -14,6 +14,9 @@ namespace {
 // Set-up sleeps on a word that all ranks share, so it looks for its own abort now and then.
 constexpr auto kAbortCheckInterval = std::chrono::milliseconds(50);
 
+// An abort closes its listening socket last (commFree, in NCCL's init.cc). The time is assumed.
+constexpr auto kAbortTime = std::chrono::seconds(1);
+
 // Tells apart the exchanges of a communicator, some of which leave ranks out. Never zero.
 uint64_t exchangeTag(const std::vector<int>& kind, uint64_t ordinal) {
   const std::string_view bytes(reinterpret_cast<const char*>(kind.data()),
@@ -245,6 +248,7 @@ void Bootstrap::connect(std::span<const Connection> connections) {
 }
 
 void Bootstrap::close() {
+  endpoint_.self().closedAt = Clock::now();
   endpoint_.self().closed = true;
   ring();
 }
@@ -270,7 +274,12 @@ void Bootstrap::meetLocalPeers() {
     const RankState& state = segment.state(peer);
     return state.host != endpoint_.self().host || state.process.pid == getpid();
   });
-  awaitPeers(local, local, [&](int peer) { return segment.state(peer).isLeaving.load(); });
+  std::vector<int> refusing = local;
+  std::erase_if(refusing, [&](int peer) {
+    const RankState& state = segment.state(peer);
+    return state.closed && Clock::now() - state.closedAt.load() < kAbortTime;
+  });
+  awaitPeers(local, refusing, [&](int peer) { return segment.state(peer).isLeaving.load(); });
 }
 
 }  // namespace pgsim

@@ -60,6 +60,7 @@ struct alignas(64) RankState {
   ProcessId process;
   std::atomic<bool> isLeaving;
   std::atomic<bool> closed;
+  std::atomic<TimePoint> closedAt;
 
   bool hasLeft() const { return closed || !process.isAlive(); }
 

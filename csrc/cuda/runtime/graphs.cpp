@@ -24,27 +24,27 @@ cudaError_t cudaStreamEndCapture(cudaStream_t handle, cudaGraph_t* graph) {
   return noted(endCapture(handle, graph));
 }
 
-// The stream's place in the graph is not given, as only a graph that is edited by hand needs it.
+// The stream's place in the graph is left empty: only calls that edit a graph by hand could use it.
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t handle, cudaStreamCaptureStatus* status,
                                      unsigned long long* id, cudaGraph_t* graph,
                                      const cudaGraphNode_t** dependencies,
-                                     const cudaGraphEdgeData**, size_t* dependencyCount) {
+                                     const cudaGraphEdgeData** edges, size_t* dependencyCount) {
   const auto capture = Capture::isAnyUnderWay() ? Capture::of(resolve(handle).stream) : nullptr;
   if (!capture) {
     *status = cudaStreamCaptureStatusNone;
     return cudaSuccess;
   }
-  if (dependencies != nullptr || dependencyCount != nullptr) {
-    refuse("a captured stream's dependencies");
-    return noted(cudaErrorNotSupported);
-  }
+  const auto give = []<class Value>(Value* place, std::type_identity_t<Value> value) {
+    if (place != nullptr) {
+      *place = value;
+    }
+  };
   *status = capture->isInvalid ? cudaStreamCaptureStatusInvalidated : cudaStreamCaptureStatusActive;
-  if (id != nullptr) {
-    *id = infoOf(*capture).id;
-  }
-  if (graph != nullptr) {
-    *graph = infoOf(*capture).graph;
-  }
+  give(id, infoOf(*capture).id);
+  give(graph, infoOf(*capture).graph);
+  give(dependencies, nullptr);
+  give(edges, nullptr);
+  give(dependencyCount, 0);
   return cudaSuccess;
 }
 
@@ -59,7 +59,7 @@ cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
 
 cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
   if (nodes != nullptr) {
-    refuse("a graph's nodes");
+    refuse("cudaGraphGetNodes");
     return noted(cudaErrorNotSupported);
   }
   *count = std::ranges::count(graph->graph->nodes, true, &Graph::Node::isWork);

@@ -20,7 +20,8 @@ auto intercept(Result (Group::*member)(Arguments...), Result (*replacement)(Grou
   Dl_info symbol{};
   PGSIM_ASSERT(dladdr(original, &symbol) != 0 && symbol.dli_saddr == original);
   pgsim_rebind_function(symbol.dli_sname, reinterpret_cast<void*>(replacement));
-  return reinterpret_cast<decltype(replacement)>(original);
+  // The compiler takes `original` for a constant, and may load it again from the rewritten table.
+  return reinterpret_cast<decltype(replacement)>(symbol.dli_saddr);
 }
 
 }  // namespace pgsim::nccl2
