@@ -17,17 +17,20 @@ if(EXISTS ${nccl2_header} AND EXISTS ${lazy_header})
   if(members MATCHES "timeout_thread_.*shutdown_.*timeout_mutex_")
     set(left_out unknown_members)
     file(READ ${nccl2_header} header)
+    string(REPLACE ProcessGroupNCCL.hpp WorkNCCL.hpp work_header ${nccl2_header})
+    file(READ ${work_header} work)
     string(JOIN ".* " needed collectivesTimingEnabled abortNcclComm abortProcess stopWatchdog enqueueWork getOperationStream
       runAbortHooks async_error_handling_ blocking_wait_ options_c10d_)
-    if(NOT subclassed AND header MATCHES "${needed}")
+    string(JOIN ".* " needed_of_work blockingWait stream workStatus hostBlocking state_)
+    if(NOT subclassed AND header MATCHES "${needed}" AND work MATCHES "${needed_of_work}")
       set(subclassed nccl2)
     endif()
   endif()
 endif()
 pgsim_add_backend(nccl2)
 if(NOT subclassed STREQUAL nccl2)
-  set_source_files_properties(csrc/torch/backends/nccl2/subclass.cpp csrc/torch/python/backends/nccl2.cpp
-    PROPERTIES HEADER_FILE_ONLY ON)
+  set_source_files_properties(csrc/torch/backends/nccl2/subclass.cpp csrc/torch/backends/nccl2/waits.cpp
+    csrc/torch/python/backends/nccl2.cpp PROPERTIES HEADER_FILE_ONLY ON)
 endif()
 set_source_files_properties(csrc/torch/backends/nccl2/${left_out}.cpp PROPERTIES HEADER_FILE_ONLY ON)
 

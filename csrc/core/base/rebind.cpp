@@ -92,13 +92,10 @@ int rebindImports(const std::function<void*(const ImportEntry&)>& replacementFor
     if (replacement == nullptr || *entry.address == replacement) {
       continue;
     }
-    void* page = reinterpret_cast<void*>(pageOf(reinterpret_cast<uintptr_t>(entry.address)));
-    if (entry.readOnly && mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) {
+    if (!entry.readOnly) {
+      *entry.address = replacement;
+    } else if (!pgsim_rewrite_entry(entry.address, replacement)) {
       return -1;
-    }
-    *entry.address = replacement;
-    if (entry.readOnly) {
-      mprotect(page, 1, PROT_READ);
     }
     ++changed;
   }
@@ -107,6 +104,15 @@ int rebindImports(const std::function<void*(const ImportEntry&)>& replacementFor
 
 }  // namespace
 }  // namespace pgsim
+
+bool pgsim_rewrite_entry(void** entry, void* replacement) {
+  void* page = reinterpret_cast<void*>(pgsim::pageOf(reinterpret_cast<uintptr_t>(entry)));
+  if (mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) {
+    return false;
+  }
+  *entry = replacement;
+  return mprotect(page, 1, PROT_READ) == 0;
+}
 
 int pgsim_rebind_library(const char* standIn) {
   void* library = dlopen(standIn, RTLD_NOW | RTLD_NOLOAD);

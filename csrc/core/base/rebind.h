@@ -10,4 +10,7 @@ int pgsim_rebind_library(const char* standIn);
 
 // The same for one function, including the calls that its own library makes through the table.
 int pgsim_rebind_function(const char* name, void* replacement);
+
+// Changes one entry of a table that the loader has made read-only. Returns whether it could.
+bool pgsim_rewrite_entry(void** entry, void* replacement);
 }

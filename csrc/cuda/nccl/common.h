@@ -33,6 +33,7 @@ struct ncclComm {
   int nextScaledSum = ncclNumOps;
 
  private:
+  std::once_flag firstCapture_;
   std::mutex graphsMutex_;  // Guards graphEnds_.
   std::vector<std::shared_ptr<pgsim::Latch>> graphEnds_;
 };

@@ -7,6 +7,9 @@
 using namespace pgsim;
 
 std::shared_ptr<void> ncclComm::holdForGraph() {
+  // The time is assumed. It outlasts a tick of torch's watchdog, so that what follows does not
+  // depend on whether that has yet let go of the calls that warmed the graph up.
+  std::call_once(firstCapture_, [] { Clock::sleepFor(std::chrono::milliseconds(250)); });
   const std::lock_guard lock(graphsMutex_);
   std::erase_if(graphEnds_, [](const auto& end) { return end->isOpen(); });
   return {this, [end = graphEnds_.emplace_back(std::make_shared<Latch>())](void*) { end->open(); }};

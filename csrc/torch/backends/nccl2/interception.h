@@ -24,4 +24,19 @@ auto intercept(Result (Group::*member)(Arguments...), Result (*replacement)(Grou
   return reinterpret_cast<decltype(replacement)>(symbol.dli_saddr);
 }
 
+// The same for a virtual function, in every object of the class of `object`. Such a member's
+// pointer starts with its offset in the table, which x86-64 marks in the lowest bit.
+template <class Base, class Result, class... Arguments>
+auto overrideFor(Base& object, Result (Base::*member)(Arguments...),
+                 Result (*replacement)(Base&, Arguments...)) {
+  size_t offset = 0;
+  std::memcpy(&offset, &member, sizeof offset);
+  void** table = nullptr;
+  std::memcpy(&table, static_cast<void*>(&object), sizeof table);
+  void** entry = table + offset / sizeof(void*);
+  const auto original = reinterpret_cast<decltype(replacement)>(*entry);
+  PGSIM_ASSERT(pgsim_rewrite_entry(entry, reinterpret_cast<void*>(replacement)));
+  return original;
+}
+
 }  // namespace pgsim::nccl2

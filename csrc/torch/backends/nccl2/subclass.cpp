@@ -4,6 +4,7 @@
 #include <torch/csrc/distributed/c10d/FlightRecorder.hpp>
 
 #include "torch/backends/nccl2/interception.h"
+#include "torch/backends/nccl2/waits.h"
 #include "torch/devices/cuda/stream_hold.h"
 #include "torch/groups/accelerator.h"
 #include "torch/groups/dumps.h"
@@ -12,11 +13,11 @@ namespace pgsim {
 namespace nccl2 {
 
 using Stock = c10d::nccl2::ProcessGroupNCCL;
-using Work = c10::intrusive_ptr<c10d::nccl2::WorkNCCL>;
+using WorkPointer = c10::intrusive_ptr<c10d::nccl2::WorkNCCL>;
 
 struct PrivateMembers {
   cudaStream_t (Stock::*streamFor)(bool);
-  void (Stock::*enqueue)(const Work&, cudaStream_t);
+  void (Stock::*enqueue)(const WorkPointer&, cudaStream_t);
   void (Stock::*runAbortHooks)();
   const bool Stock::* blockingWait;
   const c10d::ErrorHandlingMode Stock::* errorHandling;
@@ -93,8 +94,19 @@ Simulated::~SimulatedProcessGroupNCCL2() {
   forgetFailedComm(this);
 }
 
+void Simulated::enqueue(Stock& group, const nccl2::WorkPointer& work, cudaStream_t stream) {
+  nccl2::showWaitsFor(work);
+  if (auto* own = dynamic_cast<Simulated*>(&group)) {
+    own->failIfAsked(*work);
+  }
+  stockEnqueue(group, work, stream);
+}
+
+// As the library loads, since stock groups need it too.
+const Simulated::Enqueue Simulated::stockEnqueue =
+    nccl2::intercept(privateMembers().enqueue, enqueue);
+
 void Simulated::interceptOnce() {
-  using nccl2::Work;
   static const auto own = [](Stock& group) { return dynamic_cast<Simulated*>(&group); };
 
   static cudaStream_t (*const streamFor)(Stock&, bool) = nccl2::intercept(
@@ -106,14 +118,6 @@ void Simulated::interceptOnce() {
           }
         }
         return stream;
-      });
-
-  static void (*const enqueue)(Stock&, const Work&, cudaStream_t) = nccl2::intercept(
-      privateMembers().enqueue, +[](Stock& group, const Work& work, cudaStream_t stream) {
-        if (own(group) != nullptr) {
-          own(group)->failIfAsked(*work);
-        }
-        enqueue(group, work, stream);
       });
 
   // An abort waits for the device, so it has to free what is held.

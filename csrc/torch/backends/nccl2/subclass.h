@@ -31,6 +31,11 @@ class SimulatedProcessGroupNCCL2 : public c10d::nccl2::ProcessGroupNCCL, public 
  private:
   using Stock = c10d::nccl2::ProcessGroupNCCL;
 
+  static void enqueue(Stock& group, const c10::intrusive_ptr<c10d::nccl2::WorkNCCL>& work,
+                      cudaStream_t stream);
+  using Enqueue = decltype(&enqueue);
+  static const Enqueue stockEnqueue;
+
   static void interceptOnce();
   void failIfAsked(c10d::Work& work);
   // Returns whether the process lives on.
