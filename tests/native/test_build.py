@@ -58,13 +58,13 @@ def test_an_untested_torch_gets_a_warning(tmp_path):
 
 
 def test_a_wheels_imports_are_sorted_by_what_the_stand_in_has(script, tmp_path):
-    calls = ["cudaMalloc", "cudaGraphLaunch", "ncclFromTheFuture", "cublasCreate"]
+    calls = ["cudaMalloc", "cudaGraphClone", "ncclFromTheFuture", "cublasCreate"]
     source = script("".join(f"int {c}(); void* use_{c} = {c};" for c in calls), "wheel.c")
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "_C.so"], check=True)
     (tmp_path / "lib").mkdir()
     shutil.copy(tmp_path / "_C.so", tmp_path / "lib" / "libtorch.so")
     imports = compare_symbols(cuda_torch(tmp_path, "2.99.0"), ensure_built())
-    assert imports == Imports(["cudaMalloc"], ["cudaGraphLaunch"], ["ncclFromTheFuture"])
+    assert imports == Imports(["cudaMalloc"], ["cudaGraphClone"], ["ncclFromTheFuture"])
 
 
 def test_a_missing_header_gets_the_fix(tmp_path, monkeypatch):

@@ -45,6 +45,7 @@ def test_nothing_watches_its_watchdog_so_the_job_hangs_as_it_ends(train, clean_w
     assert (run.outcome, weights(run)) == ("hung", clean_weights), run.output
     assert "in destroy_process_group" in run.stuck[1].stack
     assert "no Python frame" not in summarize(run)
+    assert (run.diagnosis.cause, run.diagnosis.culprits) == ("stuck_watchdog", [1])
 
 
 def test_a_stalled_watchdog_misses_the_timeout(train):
@@ -69,20 +70,70 @@ def test_a_fault_that_never_fires_fails_the_run(train):
     assert (run.outcome, run.exit_code, run.faults[0].fired) == ("completed", 125, 0)
 
 
-def test_what_needs_the_legacy_class_says_so(python):
-    result = python("import pgsim; pgsim.SimulatedProcessGroup('nccl')")
-    assert "need the legacy ProcessGroupNCCL, which this torch lacks" in result.stderr
+def test_the_hands_on_group_fails_on_request_and_says_what_it_lacks(python):
+    result = python("""
+        import time, pgsim, pytest, torch
+        for failure, text in (("error", "error"), ("timeout", "timed out")):
+            group = pgsim.SimulatedProcessGroup("nccl", blocking_wait=True, timeout=1)
+            x = torch.ones(2, device="cuda")
+            group.allreduce([x]).wait()
+            getattr(group, f"simulate_{failure}")()
+            with pytest.raises(RuntimeError, match=text):
+                group.allreduce([x]).wait()
+
+        group = pgsim.SimulatedProcessGroup("nccl", timeout=1)
+        with pytest.raises(pgsim.PgsimError, match="makes no desync report"):
+            group.enable_desync_debug()
+        group.allreduce([x]).wait()
+        group.simulate_timeout()
+        group.allreduce([x])
+        while group.termination is None:
+            time.sleep(0.1)
+        print(group.termination)
+    """)
+    assert result.returncode == 0 and "time" in result.stdout, result.stderr
 
 
-def test_on_hardware_a_hang_works_and_a_comm_error_says_that_it_cannot(cli, train_script):
+@pytest.mark.parametrize(
+    ("fault", "text"), [("comm_error", "remote process exited"), ("hang", "Operation timed out")]
+)
+def test_faults_act_on_hardware(cli, train_script, fault, text):
     result = cli(
         *("run", "--", sys.executable, "-m", "pgsim", "run", "--hardware", "-n", 2),
-        *("--fault", "comm_error rank=0 step=2", "--fault", "hang rank=1 step=3"),
-        *(train_script, "--timeout", 5),
+        *("--fault", f"{fault} rank=1 step=3", train_script, "--timeout", 5),
         env=QUICK,
     )
-    assert "Operation timed out" in result.stderr, result.stderr
-    assert "comm_error cannot act on ProcessGroupNCCL2" in result.stderr
+    assert text in result.stderr and "cannot act" not in result.stderr, result.stderr
+
+
+def test_a_wait_counts_though_the_watchdog_saw_the_work_end_first(run_job, script):
+    job = script("""
+        import time, torch, torch.distributed as dist
+        dist.init_process_group("nccl")
+        for ask in ("wait", "is_completed", "get_future"):
+            work = dist.all_reduce(x := torch.ones(2, device="cuda"), async_op=True)
+            time.sleep(5)
+            getattr(work, ask)()
+            x.mul_(2) if ask == "get_future" else x.add_(1)
+    """)
+    run = run_job(job, world_size=1)
+    assert [race.second.op for race in run.races] == ["mul_"], run.output
+
+
+def test_destroy_waits_for_a_rank_of_its_host_that_aborted(run_job, script):
+    job = script("""
+        import os, time, torch, torch.distributed as dist
+        torch.cuda.set_device(rank := int(os.environ["RANK"]))
+        dist.init_process_group("nccl")
+        dist.barrier(group := dist.new_group())
+        if rank == 1:
+            time.sleep(5)
+            dist.distributed_c10d._abort_process_group(group)
+            time.sleep(10**6)
+        dist.destroy_process_group(group)
+    """)
+    run = run_job(job, world_size=2)
+    assert run.outcome == "hung" and "in destroy_process_group" in run.stuck[0].stack, run.output
 
 
 def test_a_fault_fires_in_its_lazy_variant(run_job, script):

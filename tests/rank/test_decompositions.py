@@ -107,7 +107,7 @@ def test_sync_batch_norm_and_torch_compile_run_unchanged(run_job, script):
     assert run.notes == ["torch.compile ran on aot_eager, and not on Inductor"]
 
 
-def test_a_triton_kernel_runs_and_a_cuda_graph_gets_the_way_round(cli, script):
+def test_a_triton_kernel_runs_but_in_a_graph_gets_the_way_round(cli, script):
     job = script("""
         import torch, triton, triton.language as tl
 
@@ -119,7 +119,7 @@ def test_a_triton_kernel_runs_and_a_cuda_graph_gets_the_way_round(cli, script):
         double[(1,)](x := torch.arange(4.0, device="cuda"), 4)
         print(x.tolist())
         with torch.cuda.graph(torch.cuda.CUDAGraph()):
-            x + 1
+            double[(1,)](x, 4)
     """)
     result = cli("run", "-n", 1, job)
     assert "[0.0, 2.0, 4.0, 6.0]" in result.stdout and result.returncode == 125, result.stderr

@@ -11,10 +11,9 @@ import pgsim
 
 pytestmark = pytest.mark.every_device
 
-WORLD_SIZES = {"collectives": 3, "training": 2}
-ON_THE_SUBCLASS = {"check_ddp_on_the_registered_backend", "check_ddp_on_a_hands_on_group"}
+WORLD_SIZES = {"collectives": 3, "training": 2, **({"graphs": 2} if DEVICE == "cuda" else {})}
 CHECKS = [
-    pytest.param(job, check, marks=pytest.mark.legacy_class if check in ON_THE_SUBCLASS else ())
+    (job, check)
     for job in WORLD_SIZES
     for check in re.findall(
         rf"^def ((?:{DEVICE}_)?check_\w+)", (JOBS / f"{job}.py").read_text(), re.MULTILINE

@@ -1,8 +1,6 @@
-import pytest
 from conftest import JOBS
 
 
-@pytest.mark.legacy_class
 def test_forks_of_a_process_with_no_job_get_its_faults_clock_and_record(run_job):
     start = 'exec env -u PGSIM_JOB -u PGSIM_CLOCK python "$0" "$PGSIM_JOB" "$PGSIM_CLOCK"'
     faults = "hang rank=1 op=all_reduce nth=2"

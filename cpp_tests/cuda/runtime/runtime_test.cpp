@@ -66,9 +66,9 @@ TEST(RuntimeTest, AnEventOrdersAndTimesStreams) {
 }
 
 TEST(RuntimeTest, ACallThatIsNotSimulatedFailsByName) {
-  const cudaError_t error = cudaGraphLaunch(nullptr, nullptr);
+  const cudaError_t error = cudaGraphClone(nullptr, nullptr);
   EXPECT_EQ(error, cudaErrorNotSupported);
-  EXPECT_NE(std::string(cudaGetErrorString(error)).find("cudaGraphLaunch"), std::string::npos);
+  EXPECT_NE(std::string(cudaGetErrorString(error)).find("cudaGraphClone"), std::string::npos);
 }
 
 TEST(RuntimeTest, ALaunchThatNobodyCheckedFailsTheNextWait) {
