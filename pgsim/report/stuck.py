@@ -27,7 +27,7 @@ def describe_wait(rank: StuckRank) -> str:
     if rank.computing:
         return "still computing, or spinning"
     if rank.collective_in_flight:
-        return "stuck until a timer fires: the timeout of a collective in flight"
+        return "stuck with a collective in flight"
     if rank.awaited:
         return f"waiting for {rank.awaited}"
     if rank.timer_seconds is not None:

@@ -307,7 +307,7 @@ def test_a_hung_job_gets_each_ranks_stack_and_timer(cli, script, tmp_path):
     result = cli("run", "--deadline", "5m", "--out", "run", "-n", 4, job)
     assert result.returncode == 124, result.stderr
     assert re.search(
-        r"the job hung[\s\S]*rank 0: stuck until a timer fires: the timeout of a collective"
+        r"the job hung[\s\S]*rank 0: stuck with a collective in flight"
         r"[\s\S]* in in_flight[\s\S]*rank 1: stuck until a timer fires, in 9[67]\d\d s"
         r"[\s\S]* in asleep[\s\S]*rank 2: stuck with no timer[\s\S]* in for_ever"
         r"[\s\S]*rank 3: stopped by a signal",

@@ -71,17 +71,18 @@ def test_a_fault_that_never_fires_fails_the_run(train):
 
 
 def test_the_hands_on_group_fails_on_request_and_says_what_it_lacks(python):
-    result = python("""
-        import time, pgsim, pytest, torch
-        for failure, text in (("error", "error"), ("timeout", "timed out")):
-            group = pgsim.SimulatedProcessGroup("nccl", blocking_wait=True, timeout=1)
+    source = """
+        import datetime, time, pgsim, pytest, torch
+        second = datetime.timedelta(seconds=1)
+        for failure, text in (("error", "NCCL operation failed"), ("timeout", "timed out")):
+            group = pgsim.SimulatedProcessGroup("nccl", blocking_wait=True, timeout=second)
             x = torch.ones(2, device="cuda")
             group.allreduce([x]).wait()
             getattr(group, f"simulate_{failure}")()
             with pytest.raises(RuntimeError, match=text):
                 group.allreduce([x]).wait()
 
-        group = pgsim.SimulatedProcessGroup("nccl", timeout=1)
+        group = pgsim.SimulatedProcessGroup("nccl", timeout=second)
         with pytest.raises(pgsim.PgsimError, match="makes no desync report"):
             group.enable_desync_debug()
         group.allreduce([x]).wait()
@@ -90,12 +91,15 @@ def test_the_hands_on_group_fails_on_request_and_says_what_it_lacks(python):
         while group.termination is None:
             time.sleep(0.1)
         print(group.termination)
-    """)
+    """
+    # A dump that torch has given up on would still be running as Python exits.
+    result = python(source, TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC="30000")
     assert result.returncode == 0 and "time" in result.stdout, result.stderr
 
 
 @pytest.mark.parametrize(
-    ("fault", "text"), [("comm_error", "remote process exited"), ("hang", "Operation timed out")]
+    ("fault", "text"),
+    [("comm_error", "a communicator of rank 1 failed"), ("hang", "Operation timed out")],
 )
 def test_faults_act_on_hardware(cli, train_script, fault, text):
     result = cli(

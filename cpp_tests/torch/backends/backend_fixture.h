@@ -30,11 +30,15 @@ class BackendFixture : public testing::Test {
     options->timeout = kNeverExpires;
     group = c10::make_intrusive<Group>(c10::make_intrusive<c10d::HashStore>(), 0, 1, options,
                                        GroupSettings{.blockingWait = blockingWait});
+    connect();
     allReduce()->wait();
     ASSERT_EQ(tensors[0].sum().template item<float>(), 9);
     ASSERT_EQ(group->commCacheSize(), 1u);
     group->setTimeout(timeout);
   }
+
+  // For a class that does not connect at its first collective.
+  virtual void connect() {}
 
   c10::intrusive_ptr<c10d::Work> allReduce() { return group->allreduce(tensors); }
 

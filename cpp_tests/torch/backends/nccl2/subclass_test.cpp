@@ -21,6 +21,8 @@ class Nccl2BackendTest : public BackendFixture<SimulatedProcessGroupNCCL2> {
     tensors = {at::ones({3, 3}, at::kCUDA)};
   }
 
+  void connect() override { group->setBoundDeviceId(tensors[0].device()); }
+
   bool terminates() {
     return eventually([&] { return group->termination().has_value(); });
   }
@@ -29,7 +31,7 @@ class Nccl2BackendTest : public BackendFixture<SimulatedProcessGroupNCCL2> {
 TEST_F(Nccl2BackendTest, BlockingWaitRaisesAnError) {
   startGroup(kBlockingWait, kNeverExpires);
   group->simulateError();
-  EXPECT_HOLDS(failureOf(allReduce()), "error");
+  EXPECT_HOLDS(failureOf(allReduce()), "NCCL operation failed");
 }
 
 TEST_F(Nccl2BackendTest, BlockingWaitRaisesATimeout) {
@@ -59,12 +61,11 @@ TEST_F(Nccl2BackendTest, TheWatchdogFindsATimeout) {
 TEST_F(Nccl2BackendTest, NothingWatchesAStalledWatchdog) {
   setenv("TORCH_NCCL_HEARTBEAT_TIMEOUT_SEC", "1", 1);
   startGroup(kWatchdog, 500ms);
-  {
-    const auto stall = group->stallWatchdog();
-    group->simulateTimeout();
-    allReduce();
-    EXPECT_FALSE(eventually([&] { return group->termination().has_value(); }, kThreeTicks));
-  }
+  const auto stallEnds = group->stallWatchdog();
+  group->simulateTimeout();
+  allReduce();
+  EXPECT_FALSE(eventually([&] { return group->termination().has_value(); }, kThreeTicks));
+  stallEnds->open();
   EXPECT_TRUE(terminates());
 }
 

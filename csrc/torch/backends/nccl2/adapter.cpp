@@ -10,9 +10,10 @@ class Nccl2Adapter final : public GroupAdapter {
  public:
   Nccl2Adapter() { nccl2::recordWaitsForWatchdogs(); }
 
-  // By its namespace, as the build may not know this torch's headers for the class.
+  // By its name, as the build may not know this torch's headers for the class.
   bool owns(c10d::Backend& backend, c10::DeviceType) const override {
-    return std::string_view(typeid(backend).name()).starts_with("N4c10d5nccl2");
+    const std::string_view name = typeid(backend).name();
+    return name.starts_with("N4c10d5nccl2") || name.ends_with("SimulatedProcessGroupNCCL2E");
   }
 
   uint64_t nextSequenceNumber(std::string_view op, c10d::Backend& backend) const override {
