@@ -80,7 +80,7 @@ format: $(READY)
 
 $(READY): pyproject.toml
 	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install $(PIP_FLAGS) --editable '.[cuda,test,lint]'
+	$(VENV)/bin/pip install $(PIP_FLAGS) --editable '.[cuda-pinned,test,lint]'
 	touch $@
 
 .venv/newest/.ready .venv/legacy/.ready: .venv/%/.ready: pyproject.toml

@@ -16,6 +16,6 @@ def optimizer_hook(extension: Extension, action: Callable[[Any], None]) -> Calla
             return
         # The collector cannot see into a graph, so a cycle through it would never be freed.
         alive = weakref.ref(optimizer)
-        extension.at_each_replay(lambda: (held := alive()) and action(held))
+        extension.at_each_replay(lambda: action(held) if (held := alive()) else None)
 
     return hook

@@ -59,7 +59,7 @@ def _report_missing_nvml_calls(extension: Extension) -> None:
                 extension.log_unsimulated(name)
             raise
 
-    ctypes.CDLL.__getitem__ = look_up_or_report  # type: ignore[method-assign,assignment]
+    ctypes.CDLL.__getitem__ = look_up_or_report  # type: ignore[method-assign]
 
 
 def _device_checked_operators() -> list[str]:

@@ -47,7 +47,7 @@ class StepCounter:
         yield
         if self._extension.is_capturing():
             trains = self._capture_trains = [False]
-            self._extension.at_each_replay(lambda: trains[0] and self._on_replay())
+            self._extension.at_each_replay(lambda: self._on_replay() if trains[0] else None)
 
     def _in_backward(self, *_: object, **__: object) -> contextlib.AbstractContextManager[None]:
         if self._extension.is_capturing():
