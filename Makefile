@@ -59,7 +59,7 @@ test-legacy: .venv/legacy/.ready
 	TORCH_DIST_USE_NCCL2=0 .venv/legacy/bin/python -m pytest tests --device cuda -n 2 --dist worksteal
 
 stacks: .venv/cuda-stacks/.ready .venv/npu-stacks/.ready
-	.venv/cuda-stacks/bin/python benchmarks/stacks.py
+	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" .venv/cuda-stacks/bin/python benchmarks/stacks.py
 	.venv/npu-stacks/bin/python benchmarks/stacks.py
 
 library-races: .venv/cuda-stacks/.ready

@@ -178,6 +178,30 @@ def fsdp_with_offload_and_a_hook() -> None:
     train_offloaded(2, all_reduce_hook=hold_up)
 
 
+def lightning_ddp() -> None:
+    """Ranks start with weights of their own, which DDP replaces with those of rank 0."""
+    import lightning
+    from torch.nn.parallel import distributed
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    class LateCopies(TorchDispatchMode):
+        def __torch_dispatch__(self, op: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+            if op is torch.ops.aten.copy_.default:
+                hold_up()
+            return op(*args, **(kwargs or {}))
+
+    def sync_late(*args: Any, sync: Any = distributed._sync_module_states, **kwargs: Any) -> None:
+        with LateCopies():
+            sync(*args, **kwargs)
+
+    distributed._sync_module_states = sync_late
+    fabric = lightning.Fabric(accelerator="cuda", devices=dist.get_world_size(), strategy="ddp")
+    fabric.launch()
+    torch.manual_seed(dist.get_rank())
+    batch = make_batch()
+    print_values([fabric.setup_module(nn.Linear(WIDTH, WIDTH))(batch)])
+
+
 def main() -> None:
     job: Callable[[], None] = globals()[sys.argv[1]]
     torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))

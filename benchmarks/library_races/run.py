@@ -91,6 +91,7 @@ TODAY = [
     ("hsdp_with_offload", 4, False),
     ("hsdp_with_offload_and_no_hold", 4, True),
     ("fsdp_with_offload_and_a_hook", 2, True),
+    ("lightning_ddp", 2, True),
     ("zero2", 2, False),
     ("zero2_on_two_streams", 2, True),
 ]
@@ -157,8 +158,10 @@ def check_today(job: str, ranks: int, should_race: bool) -> bool:
     values = [sorted(re.findall(r"rank \d+ has values \d+", text)) for text in (on_time, late)]
     differ = values[0] != values[1]
     delay = "changes its values" if differ else "changes nothing"
-    print(f"{job} | {len(result.races)} races | a late stream {delay}", flush=True)
-    return bool(values[0]) and bool(result.races) == should_race == differ
+    known = sum("known race" in note for note in result.notes)
+    races = len(result.races) + known
+    print(f"{job} | {races} races, {known} known | a late stream {delay}", flush=True)
+    return bool(values[0]) and bool(races) == should_race == differ
 
 
 def main(word: str = "") -> int:

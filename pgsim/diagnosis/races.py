@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pgsim.base.words import named
 from pgsim.diagnosis.causes import NONE, Cause
 from pgsim.diagnosis.findings import Diagnosis, Finding, at
+from pgsim.diagnosis.known_races import known_race_in
 from pgsim.diagnosis.stragglers import STRAGGLER
 from pgsim.record import events
 from pgsim.record.counters import Count
@@ -58,6 +59,8 @@ def races_in(
     by_lines: dict[frozenset[str], Race] = {}
     passed_over = set()
     for race in _by_stacks(state, ranks):
+        if _known_as(race):
+            continue
         lines = frozenset(access.source or access.op for access in (race.first, race.second))
         stacks = ["\n".join(access.stack) for access in (race.first, race.second)]
         if any(pattern.search(stack) for pattern in patterns for stack in stacks):
@@ -69,6 +72,15 @@ def races_in(
                 count=earlier.count + race.count,
             )
     return list(by_lines.values()), len(passed_over - by_lines.keys())
+
+
+def known_races_met(state: JobState) -> list[str]:
+    """Those that `races_in` leaves out by itself."""
+    return sorted({known for race in _by_stacks(state, []) if (known := _known_as(race))})
+
+
+def _known_as(race: Race) -> str | None:
+    return known_race_in([race.first.stack, race.second.stack])
 
 
 def count_unlogged(state: JobState) -> int:

@@ -9,7 +9,7 @@ import psutil
 from pgsim.base.words import byte_size, counted
 from pgsim.diagnosis.findings import Diagnosis
 from pgsim.diagnosis.hazards import FirstLaunch, hazards_in
-from pgsim.diagnosis.races import count_unlogged, races_in, with_race
+from pgsim.diagnosis.races import count_unlogged, known_races_met, races_in, with_race
 from pgsim.diagnosis.verdict import diagnose
 from pgsim.faults.plan import Plan
 from pgsim.record import events
@@ -77,6 +77,8 @@ def conclude(
 def _notes_on_races(state: JobState, ignored: int) -> Iterator[str]:
     if ignored:
         yield f"--ignore-race passed over {counted(ignored, 'race')}"
+    for known in known_races_met(state):
+        yield f"a known race was passed over: {known}"
     if unlogged := count_unlogged(state):
         yield f"the record had no room for {unlogged} more pairs of stacks that race"
 

@@ -12,7 +12,7 @@ import pgsim
 from pgsim.diagnosis.causes import NONE, UNKNOWN
 from pgsim.diagnosis.failures import EXCEPTION
 from pgsim.diagnosis.findings import Diagnosis, Finding
-from pgsim.diagnosis.races import races_in, with_race
+from pgsim.diagnosis.races import known_races_met, races_in, with_race
 from pgsim.faults.plan import make_plan
 from pgsim.record import events
 from pgsim.record.counters import Counters
@@ -104,6 +104,18 @@ def test_stacks_with_the_same_two_lines_share_an_entry_unless_one_is_ignored():
     assert counts() == ([15, 1], 0)
     assert counts(r"^other\.py") == ([10, 1], 0)
     assert counts("a.py", "nothing") == ([1], 1)
+
+
+def test_a_librarys_known_race_is_named_and_hides_no_other():
+    def in_constructor(key, caller):
+        race, met = logged(key)
+        stack = f"/torch/nn/parallel/distributed.py:9 in __init__\n{caller}\n"
+        return [dataclasses.replace(race, first_stack=stack), met]
+
+    state = JobState(in_constructor(1, "/lightning/pytorch/strategies/ddp.py:196 in _setup_model"))
+    assert races_in(state, [], ()) == ([], 0) and "Lightning" in known_races_met(state)[0]
+    state = JobState(in_constructor(1, "/mine/strategies/ddp.py:5 in _setup_model"))
+    assert len(races_in(state, [], ())[0]) == 1 and not known_races_met(state)
 
 
 @pytest.mark.parametrize(
