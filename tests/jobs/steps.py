@@ -15,6 +15,9 @@ class Notebook:
     def __init__(self):
         self.phase, self.part, self.notes = "", "", []
 
+    def is_capturing(self):
+        return False
+
     def start_step(self):
         self.notes.append(f"step in {self.part}")
 

@@ -104,9 +104,11 @@ def test_a_bad_index_is_a_later_and_sticky_device_error(python, busy_cycles):
 def test_calls_and_kernels_that_are_not_simulated_fail_by_name(run_job, script):
     run = run_job(
         script("""
-            import torch
+            import ctypes, torch
             x = torch.eye(3, device="cuda")
-            for call in (x.untyped_storage()._share_cuda_, lambda: x.to_sparse().t().coalesce()):
+            def clone_a_graph():
+                torch.cuda.check_error(ctypes.CDLL("libcuda.so.1").cudaGraphClone(None, None))
+            for call in (clone_a_graph, lambda: x.to_sparse().t().coalesce()):
                 try:
                     call()
                 except RuntimeError as error:
@@ -114,9 +116,9 @@ def test_calls_and_kernels_that_are_not_simulated_fail_by_name(run_job, script):
         """),
         world_size=1,
     )
-    assert "pgsim does not simulate cudaIpcGetMemHandle" in run.output
+    assert "pgsim does not simulate cudaGraphClone" in run.output
     assert "pgsim does not simulate the CUDA kernel" in run.output
-    assert run.unsimulated[0] == "cudaIpcGetMemHandle"
+    assert run.unsimulated[0] == "cudaGraphClone"
 
 
 def test_devices_in_use_cannot_change(torch):
