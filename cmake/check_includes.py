@@ -18,7 +18,7 @@ LAYERS: dict[str, tuple[str, ...]] = {
     "conductor": ("core/record",),
     "preload/time": ("core/record",),
     "preload/process": ("preload/time",),
-    "preload/files": ("preload/time",),
+    "preload/files": ("preload/process",),
     "cuda/context": ("core/device",),
     "cuda/driver": ("cuda/context",),
     "cuda/runtime": ("cuda/context", "core/transport"),

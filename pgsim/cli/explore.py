@@ -31,7 +31,12 @@ def explore(
     ] = None,
     preset: Annotated[
         str | None,
-        option("--preset", "fleet", "Draw kinds in a fleet's proportions (second-hand figures)."),
+        option(
+            "--preset",
+            "checkpoint|fleet",
+            "Try faults at each file call of saves and resumes, or draw kinds in a fleet's "
+            "proportions (second-hand figures).",
+        ),
     ] = None,
     call: Annotated[
         list[str] | None, option("--call", "NAME", "Also try faults at this function. Repeatable.")

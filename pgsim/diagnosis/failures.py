@@ -11,6 +11,8 @@ from pgsim.record.history import Incident, IncidentKind, Member, Round
 
 EXCEPTION = Cause("exception", is_direct=True)
 SIGNAL = Cause("signal", is_direct=True)
+EXIT = Cause("exit", is_direct=True)
+PREEMPTED = Cause("preempted", is_direct=True)
 LINK = Cause("link", is_direct=True, bug="a link fails")
 # Whatever else a rank was doing, these are its own.
 _BREAKDOWNS: dict[IncidentKind, Cause] = {
@@ -22,7 +24,7 @@ _CAUSES: dict[IncidentKind, Cause] = {
     **_BREAKDOWNS,
     "exception": EXCEPTION,
     "signal": SIGNAL,
-    "exit": Cause("exit", is_direct=True),
+    "exit": EXIT,
 }
 
 
@@ -37,7 +39,7 @@ _SECONDS_TO_SEE_A_DEATH = 1
 _SECONDS_TO_RECORD_A_FAILURE = 1
 _CONSEQUENCES = (
     *("timeout", "dump_signal", "watchdog_error", "link_failed", "peer_lost", "stale_id"),
-    "dismissed",
+    *("dismissed", "preempted"),
 )
 _NO_ALARMS = ("stopped", "stale_signal")
 
@@ -83,6 +85,19 @@ def own_failure(round_: Round) -> OwnFailure | None:
     return OwnFailure(first._replace(hosts=hosts), sorted(rank for _, rank in alike))
 
 
+def preemption(round_: Round, alarm: float) -> Finding | None:
+    """If a scheduler's notice came first, and a rank then failed. No rank is to blame for it."""
+    notices = round_.incidents("preempted")
+    members = round_.members.values()
+    if not notices or notices[0][0].time > alarm or not any(m.process.has_failed for m in members):
+        return None
+    first, ranks = notices[0][0], sorted({member.rank for _, member in notices})
+    summary = describe_incident(first, ranks)
+    if killed := {member.rank for notice, member in notices if notice.text == "SIGKILL"}:
+        summary += f", and the grace ran out for {named(killed)}"
+    return Finding(PREEMPTED, summary, [], first.time)
+
+
 def first_incident(member: Member) -> Incident | None:
     return next((i for i in member.incidents if i.kind not in _NO_ALARMS), None)
 
@@ -108,6 +123,7 @@ def _describe(incident: Incident, who: str, was: str) -> str:
         "exit": f"{who} exited with {text}",
         "stopped": f"{who} {was} stopped by {text}",
         "dismissed": f"{who} got {text} from {sender}",
+        "preempted": f"{who} {was} pre-empted with {text}",
         "device_failed": f"the device of {who} failed with {text}",
         "comm_failed": f"a communicator of {who} failed: {text}",
         "stuck_watchdog": f"the watchdog of {who} stopped",

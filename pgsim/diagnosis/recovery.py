@@ -19,7 +19,7 @@ def detection_and_resumption(history: History, since: float) -> tuple[float | No
         if round_ is history.rounds[-1] and (dismissals := round_.incidents("dismissed")):
             noticed = [time for time in noticed if time < dismissals[0][0].time]
         if noticed:
-            is_over = bool(round_.incidents("signal", "exit", "dismissed"))
+            is_over = bool(round_.incidents("signal", "exit", "dismissed", "preempted"))
             ends = (
                 _first_success(later, min(noticed)) for later in history.rounds[index + is_over :]
             )

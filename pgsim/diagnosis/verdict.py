@@ -8,6 +8,7 @@ from pgsim.diagnosis import failures, stale_store
 from pgsim.diagnosis.aborted import find_step_on_aborted_output
 from pgsim.diagnosis.causes import NONE, UNKNOWN
 from pgsim.diagnosis.divergence import DIVERGENCE, find_divergence
+from pgsim.diagnosis.files import with_files
 from pgsim.diagnosis.findings import Diagnosis, Finding, describe, rank_calls
 from pgsim.diagnosis.groups import find_group_mismatch
 from pgsim.diagnosis.habits import remarks_on
@@ -43,7 +44,11 @@ def diagnose(history: History, outcome: str) -> Diagnosis:
             find_step_on_aborted_output(round_, history),
             find_stragglers(round_),
         ]
-        findings += [dataclasses.replace(f, attempt=round_.attempt) for f in found if f]
+        findings += [
+            dataclasses.replace(with_files(f, round_, history), attempt=round_.attempt)
+            for f in found
+            if f
+        ]
     causes = [finding for finding in findings if finding.cause is not STRAGGLER]
     causes = causes or (findings if outcome == "completed" else [])
     if not causes and outcome == "completed":
@@ -113,6 +118,8 @@ def _with_remarks(round_: Round, finding: Finding, stuck: list[Call]) -> Finding
 
 
 def _ending(round_: Round, graph: WaitGraph, alarm: float, ranks_ever: set[int]) -> Finding | None:
+    if preemption := failures.preemption(round_, alarm):
+        return preemption
     failure, blockage = failures.own_failure(round_), graph.finding()
     own = failure and failure.finding
     came_first = failure is not None and (
@@ -132,6 +139,8 @@ def _ending(round_: Round, graph: WaitGraph, alarm: float, ranks_ever: set[int])
         noticed = round_.incidents("timeout", "dump_signal", "dismissed")
         later = WaitGraph(round_, max(noticed[0][0].time, alarm), ranks_ever) if noticed else graph
         return dataclasses.replace(own, waits=later.waits(only_on=own.culprits))
+    if any(pair[0].time <= alarm for pair in round_.incidents("preempted")):
+        return None  # Every rank ended well.
     gave_up = [pair for pair in round_.incidents(*_GIVING_UP) if pair[0].time <= alarm]
     was_dismissed = any(pair[0].time <= alarm for pair in round_.incidents("dismissed"))
     if was_dismissed and graph.longest_wait < _SHORTEST_BLOCKAGE_SECONDS:

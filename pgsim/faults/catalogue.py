@@ -1,14 +1,19 @@
 """Every fault kind. Validation, `pgsim faults` and docs/faults.md all follow this."""
 
 import dataclasses
+import errno
+import signal
 from collections.abc import Mapping
+from typing import Any
 
+from pgsim.base.paths import SCHEDULER_SCRIPT
 from pgsim.base.values import duration, flag, one_of, whole_number
-from pgsim.faults import values
-from pgsim.faults.keys import COLLECTIVE_KEYS, Key, Reasons
+from pgsim.faults import conflicts, values
+from pgsim.faults.keys import Key, Reasons
 from pgsim.faults.kind import Acts, Kind, Then
 
-SIGNALS = ("KILL", "TERM", "STOP", "SEGV", "ABRT")
+# pgsim's clock and its stack samples use real-time signals.
+SIGNALS = tuple(s.name.removeprefix("SIG") for s in sorted(signal.Signals) if s < signal.SIGRTMIN)
 TARGETS = ("cuda", "npu", "cpu", "hardware")
 
 
@@ -22,24 +27,13 @@ def _choice(name: str, meaning: str, *choices: str, **lacking: Reasons) -> Key:
     return Key(name, choices[1], text, one_of(choices), choices[0], lacking)
 
 
-def _host_is_missing(given: Mapping[str, object]) -> str | None:
-    return None if "host" in given else "host is missing; add host=1 or host=0,2"
+def _error_of_a_file(given: Mapping[str, Any]) -> dict[str, object]:
+    io = given.get("io", "write")
+    return {"io": io, "errno": _FILE_ERRORS[given.get("code", "full" if io == "write" else "io")]}
 
 
-def _lasts_but_is_not_lost(given: Mapping[str, object]) -> str | None:
-    if "for" in given and given.get("code") != "lost":
-        return "for needs code=lost; any other device error ends with its process"
-    return None
-
-
-def _gradient_is_at_a_collective(given: Mapping[str, object]) -> str | None:
-    elsewhere = given.keys() & COLLECTIVE_KEYS or given.get("phase", "backward") != "backward"
-    if given.get("in") == "gradient" and elsewhere:
-        return (
-            "in=gradient acts in backward, not at a collective; leave out op, group, seq and "
-            "phase, or use in=input"
-        )
-    return None
+def _slow_by_a_share(given: Mapping[str, object]) -> Kind | None:
+    return _SLOW_DEVICE if isinstance(given.get("by"), values.Share) else None
 
 
 _NO_DEVICE = "Gloo has no device"
@@ -61,11 +55,28 @@ _DEVICE_CODE = _choice(
 _SIGNAL = Key(
     "signal",
     "TERM",
-    "KILL, TERM, STOP, SEGV or ABRT, by name or number",
+    "Any standard signal, by name or number",
     values.signal_name(SIGNALS),
     default="KILL",
 )
 _STAYS_BUSY = "only a simulated npu stays busy"
+_FILE_ERRORS = {"full": errno.ENOSPC, "quota": errno.EDQUOT, "io": errno.EIO, "stale": errno.ESTALE}
+_SLOWER_BY = Key(
+    "by",
+    "1s",
+    "How much longer. A share, such as 30%, stretches all the device's work from then on",
+    values.duration_or_share,
+    default="200ms",
+    sent_as="for",
+)
+_SLOW_DEVICE = Kind(
+    "slow",
+    "",
+    (_SLOWER_BY,),
+    interrupts=True,
+    derive=lambda given: {"for": None, "stretch": float(given["by"].percent / 100)},
+    lacking=dict.fromkeys(("cpu", "hardware"), "only a simulated device's work can be stretched"),
+)
 
 _ALL_KINDS = (
     Kind(
@@ -107,14 +118,15 @@ _ALL_KINDS = (
         trigger="collective",
         acts=Acts.IN_CALL,
         changes_data=True,
-        conflict=_gradient_is_at_a_collective,
+        conflict=conflicts.gradient_is_at_a_collective,
     ),
     Kind(
         "slow",
         "The device takes longer over the collective",
-        (Key("by", "1s", "How much longer", duration, default="200ms", sent_as="for"),),
+        (_SLOWER_BY,),
         trigger="collective",
         acts=Acts.IN_CALL,
+        variant=_slow_by_a_share,
     ),
     Kind(
         "device_error",
@@ -126,7 +138,7 @@ _ALL_KINDS = (
         acts=Acts.UNDER_CALL,
         interrupts=True,
         needs_device_in_use=True,
-        conflict=_lasts_but_is_not_lost,
+        conflict=conflicts.lasts_but_is_not_lost,
         lacking={"cpu": _NO_DEVICE},
     ),
     Kind(
@@ -171,18 +183,21 @@ _ALL_KINDS = (
         "The calling thread blocks in native code, where no Python signal handler runs",
         (_lasting(), Key("gil", "true", "Whether it holds the GIL", flag, default="false")),
         then=Then.BLOCKS,
+        in_workers="anywhere",
     ),
     Kind(
         "raise",
         "The calling thread gets a RuntimeError",
         (Key("message", "'bad batch'", "Its text", values.message, default="injected by pgsim"),),
         then=Then.RAISES,
+        in_workers="inside",
     ),
     Kind(
         "exit",
         "The process exits at once, with no clean-up",
         (Key("code", "3", "Its status", whole_number(0, 255), default="1", sent_as="exit_code"),),
         then=Then.EXITS,
+        in_workers="inside",
         interrupts=True,
     ),
     Kind(
@@ -197,6 +212,7 @@ _ALL_KINDS = (
         ),
         then=Then.IS_KILLED,
         interrupts=True,
+        in_workers="anywhere",
     ),
     Kind(
         "link_down",
@@ -223,7 +239,7 @@ _ALL_KINDS = (
         then=Then.IS_KILLED,
         breaks="host",
         interrupts=True,
-        conflict=_host_is_missing,
+        conflict=conflicts.host_is_missing,
     ),
     Kind(
         "store_down",
@@ -231,6 +247,62 @@ _ALL_KINDS = (
         (_lasting(),),
         breaks="store",
         interrupts=True,
+    ),
+    Kind(
+        "io_error",
+        "A call on a file fails: a write, unless `io` names another. A full disk gives a short "
+        "write first",
+        (
+            Key(
+                "code",
+                "quota",
+                "The error: full, quota, io or stale. Default: full at a write, or else io",
+                one_of(
+                    _FILE_ERRORS, {errno.errorcode[n].lower(): c for c, n in _FILE_ERRORS.items()}
+                ),
+            ),
+            _lasting("How long such calls go on failing. Default: only that one fails"),
+        ),
+        trigger="file",
+        acts=Acts.IN_CALL,
+        conflict=conflicts.call_needs_no_room,
+        derive=_error_of_a_file,
+    ),
+    Kind(
+        "power_loss",
+        "The processes of `host` die, and what they had not synced is lost",
+        (
+            _choice(
+                "lose",
+                "Contents, changes to folders too, or a seeded part",
+                "data",
+                "all",
+                "random",
+            ),
+            _lasting("How long the host stays down. Default: it is back at once"),
+        ),
+        then=Then.IS_KILLED,
+        breaks="host",
+        interrupts=True,
+        conflict=conflicts.host_is_missing,
+    ),
+    Kind(
+        "preempt",
+        "A scheduler gives notice to the job, or to `host`, and sends SIGKILL after the grace",
+        (
+            Key(
+                "signal",
+                "USR1",
+                "The notice: TERM, USR1 or USR2",
+                values.signal_name(("TERM", "USR1", "USR2")),
+                default="TERM",
+            ),
+            Key("grace", "2m", "The time until SIGKILL", duration, default="30s"),
+            _choice("to", "Which processes get the notice", "all", "ranks", "command"),
+        ),
+        breaks="job",
+        interrupts=True,
+        helper=SCHEDULER_SCRIPT,
     ),
 )
 KINDS = {kind.name: kind for kind in _ALL_KINDS}

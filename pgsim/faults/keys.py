@@ -41,6 +41,11 @@ OP_ALIASES = {
     "recv_any_source": "recv",
 }
 COLLECTIVE_KEYS = frozenset({"op", "group", "seq"})
+FILE_KEYS = frozenset({"io", "path"})
+# As in csrc/core/record/question.h, and in the same order.
+FILE_OPS = ("open", "read", "write", "sync", "close", "rename", "remove")
+FILE_CALLS = "<file calls>"
+"""Among the functions that a survey watches, it stands for every call on a file."""
 PHASES = ("init", "forward", "backward", "optimizer", "destroy", "abort")
 
 Reasons = Mapping[str, str]
@@ -87,7 +92,25 @@ TRIGGER_KEYS = (
     Key(
         "call", "save_checkpoint", "A Python function, as name or module:qualname", values.function
     ),
-    Key("after", "30s", "Time since the job started, or the id of a fault", values.delay),
+    Key(
+        "io",
+        "write",
+        f"A call on a file: {', '.join(FILE_OPS[:-1])} or {FILE_OPS[-1]}",
+        one_of(FILE_OPS, {"fsync": "sync", "fdatasync": "sync", "unlink": "remove"}),
+    ),
+    Key("path", "'*/latest.pt'", "A call on a file whose absolute path matches", values.path_glob),
+    Key(
+        "process",
+        "worker",
+        "rank, or worker for a process under it. Default: rank, or either at a call on a file",
+        one_of(("rank", "worker")),
+    ),
+    Key(
+        "after",
+        "30s",
+        "Time since the job started, the id of a fault, or both as in first+30s",
+        values.delay,
+    ),
     Key("id", "first", "A name for another fault's after", values.fault_id),
     Key("attempt", "2", "The Nth process to take the rank", whole_number(1, 10**9)),
     Key("p", "0.01", "A seeded chance for each event that matches", values.chance),

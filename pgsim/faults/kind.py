@@ -3,7 +3,8 @@
 import enum
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from pgsim.faults.keys import TRIGGER_KEYS, Key, Reasons
 
@@ -39,7 +40,7 @@ class Kind:
     """The moment at which it always fires, if there is one."""
     acts: Acts = Acts.BY_EFFECT
     then: Then = Then.GOES_ON
-    breaks: Literal["rank", "link", "host", "store"] = "rank"
+    breaks: Literal["rank", "link", "host", "store", "job"] = "rank"
     interrupts: bool = False
     """Whether it can act while the rank's own threads are busy or blocked."""
     needs_device_in_use: bool = False
@@ -49,6 +50,14 @@ class Kind:
     conflict: Callable[[Mapping[str, object]], str | None] = lambda _: None
     """Says what is wrong with these values together, if anything is."""
     lacking: Reasons = field(default_factory=dict)
+    in_workers: Literal["inside", "anywhere"] | None = None
+    """Whether it can strike a worker, and whether only at a moment of that worker's own."""
+    helper: Path | None = None
+    """A Python program that its effect runs."""
+    derive: Callable[[Mapping[str, Any]], Mapping[str, object]] = lambda _: {}
+    """More fields for its effect, from the values that were given."""
+    variant: Callable[[Mapping[str, object]], "Kind | None"] = lambda _: None
+    """The traits that it has in place of these with those values, if they differ."""
 
     @property
     def keys(self) -> dict[str, Key]:

@@ -44,7 +44,7 @@ class Plan:
             {
                 **fault.native_fields(self.salt(index), start_ns),
                 "plan_index": index,
-                "after_index": self.index_of_id.get(fault.value("after")),
+                "after_index": self.index_of_id.get(fault.predecessor or ""),
             }
             for index, fault in enumerate(self.faults)
         ]
@@ -76,7 +76,7 @@ class Plan:
 
     def _require_chain_to_end(self, fault: Fault) -> None:
         chain = {fault.value("id"): None}
-        while isinstance(after := fault.value("after"), str):
+        while after := fault.predecessor:
             if after not in self.index_of_id:
                 ids = choices_for(after, self.index_of_id) if self.index_of_id else "a fault's id"
                 fault.refuse(f"after is {shown(after)}; expected a duration or {ids}")

@@ -4,6 +4,7 @@ import itertools
 import re
 import shlex
 import signal
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, cast
@@ -11,9 +12,10 @@ from typing import Any, NoReturn, cast
 from pgsim.base.errors import UsageError
 from pgsim.base.values import MAX_COUNT, choices_for, shown
 from pgsim.faults.catalogue import FIRING_ORDER, KINDS
-from pgsim.faults.keys import COLLECTIVE_KEYS
-from pgsim.faults.kind import Kind, Then
-from pgsim.faults.values import Ranks
+from pgsim.faults.conflicts import cannot_act_there
+from pgsim.faults.keys import COLLECTIVE_KEYS, FILE_KEYS
+from pgsim.faults.kind import Kind
+from pgsim.faults.values import After, Ranks, seconds_as_text
 
 FaultInput = str | Mapping[str, object]
 
@@ -41,10 +43,18 @@ class Fault:
             return "gradient"
         if self.kind.trigger or keys & COLLECTIVE_KEYS:
             return self.kind.trigger or "collective"
+        if keys & FILE_KEYS:
+            return "file"
         if keys & {"call", "phase"}:
             return "call" if "call" in keys else "phase"
         timed = "after" in keys and self.kind.interrupts and not keys & {"step", "nth"}
         return "timer" if timed else "boundary"
+
+    @property
+    def predecessor(self) -> str | None:
+        """The id of the fault that it comes after."""
+        after = self.values.get("after")
+        return after.fault_id if isinstance(after, After) else None
 
     @property
     def hosts(self) -> tuple[int, ...]:
@@ -87,26 +97,33 @@ class Fault:
         """What csrc/torch/python/fault_fields.h reads. `after` counts from `start_ns`."""
         kind = self.kind
         fields = {key.sent_as or name: self.value(name) for name, key in kind.keys.items()}
-        after = fields["after"]
+        after, is_at_a_file = fields["after"], self.trigger == "file"
+        # Any rank can be the one that strikes another host, but not with a call on a file.
+        is_set_off_anywhere = kind.breaks in ("host", "job") and not is_at_a_file
         return {
             **fields,
             "kind": kind.name,
             "acts": kind.acts.value,
             "order": FIRING_ORDER.index(kind.name),
             "breaks": kind.breaks,
-            "kills": kind.then is Then.IS_KILLED,
+            "then": kind.then.name.lower(),
             "needs_torch": kind.needs_torch,
             "confirms_itself": kind.awaits is not None,
             "trigger": self.trigger,
             "salt": salt,
             "ranks": [] if isinstance(self.ranks, str) else self.ranks,
             "random_rank": self.ranks == "random",
-            # Any rank can be the one that brings another host down.
-            "hosts": None if kind.breaks == "host" else fields["host"],
+            "hosts": None if is_set_off_anywhere else fields["host"],
+            "in_rank": fields["process"] != "worker",
+            "in_worker": fields["process"] == "worker" or (is_at_a_file and not fields["process"]),
+            "after": after and str(after),
+            "after_delay": float(after.seconds) if isinstance(after, After) else None,
+            "helper": kind.helper and [sys.executable, str(kind.helper)],
             "not_before_ns": start_ns + int(after * 1e9) if isinstance(after, float) else None,
             "p": float(fields["p"] or 1),
             "times": MAX_COUNT if fields["times"] == "always" else fields["times"],
             "signal": int(signal.Signals["SIG" + fields.get("signal", "KILL")]),
+            **kind.derive(self.values),
         }
 
 
@@ -115,11 +132,12 @@ def parse_fault(fault: FaultInput, *, needs_rank: bool = True) -> Fault:
         kind_name, pairs = _split_mapping(fault) if isinstance(fault, Mapping) else _split(fault)
         kind = _find_kind(kind_name)
         values = _parse_values(kind, pairs)
+        kind = kind.variant(values) or kind
         if needs_rank and not kind.job_wide and not values.keys() & {"rank", "host"}:
             raise UsageError(
                 "rank is missing; add rank=1, rank=1,3, rank=random, rank=all or host=1"
             )
-        if conflict := kind.conflict(values):
+        if conflict := kind.conflict(values) or cannot_act_there(kind, values):
             raise UsageError(conflict)
     except UsageError as error:
         raise UsageError(f"in the fault {shown(fault)}: {error}") from None
@@ -190,5 +208,5 @@ def _parse_values(kind: Kind, pairs: Iterable[tuple[str, str]]) -> dict[str, obj
 
 def _format(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.6f}".rstrip("0").rstrip(".") + "s"
+        return seconds_as_text(value)
     return str(value).lower() if isinstance(value, bool) else _as_text(value)

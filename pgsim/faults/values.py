@@ -4,6 +4,7 @@ import contextlib
 import re
 import signal
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
 
@@ -111,11 +112,54 @@ def fault_id(text: str) -> str:
     return text.lower()
 
 
-def delay(text: str) -> float | str:
-    for parse in (duration, fault_id):
-        with contextlib.suppress(ValueError):
-            return parse(text)
-    raise ValueError("a duration above zero, such as 30s, or the id of another fault")
+def seconds_as_text(seconds: float) -> str:
+    return f"{seconds:.6f}".rstrip("0").rstrip(".") + "s"
+
+
+@dataclass(frozen=True)
+class After:
+    """A time that counts from another fault."""
+
+    fault_id: str
+    seconds: float = 0
+
+    def __str__(self) -> str:
+        return self.fault_id + (f"+{seconds_as_text(self.seconds)}" if self.seconds else "")
+
+
+def delay(text: str) -> float | After:
+    with contextlib.suppress(ValueError):
+        return duration(text)
+    with contextlib.suppress(ValueError):
+        first, plus, wait = (part.strip() for part in text.partition("+"))
+        return After(fault_id(first), duration(wait) if plus else 0)
+    raise ValueError(
+        "a duration above zero, such as 30s, the id of another fault, or both, as in first+30s"
+    )
+
+
+@dataclass(frozen=True)
+class Share:
+    percent: Decimal
+
+    def __str__(self) -> str:
+        return f"{self.percent:f}%"
+
+
+def duration_or_share(text: str) -> float | Share:
+    number = text.removesuffix("%").strip()
+    if text.endswith("%") and re.fullmatch(NUMBER, number) and 0 < Decimal(number) <= 10**6:
+        return Share(Decimal(number).normalize())
+    try:
+        return duration(text)
+    except ValueError as choices:
+        raise ValueError(f"{choices}, or a share above zero, such as 30%") from None
+
+
+def path_glob(text: str) -> str:
+    if not text.startswith(("/", "*")) or not text.isprintable() or len(text) > 4096:
+        raise ValueError("a pattern for a whole path, such as '*/latest.pt' or '/data/run/*'")
+    return text
 
 
 def chance(text: str) -> Decimal:

@@ -42,7 +42,9 @@ def job_environment(
         "PGSIM_BOOT": str(boot),
         "PGSIM_SCRATCH": str(folder.scratch),
     }
-    environment.pop("PGSIM_LAUNCHED", None)  # This run may itself be part of a job.
+    # This run may itself be part of a job.
+    for name in ("PGSIM_LAUNCHED", "PGSIM_FILES", "PGSIM_REQUEUES"):
+        environment.pop(name, None)
 
     def prepend(name: str, entry: Path | str) -> None:
         if os.pathsep in str(entry):

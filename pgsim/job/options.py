@@ -49,6 +49,12 @@ def _name_of_a_call(text: str) -> str:
     return text
 
 
+def _path_of_a_folder(text: str) -> str:
+    if not text or "\n" in text or "\0" in text:
+        raise ValueError("the path of a folder, on one line")
+    return text
+
+
 _DEVICES = [vendor.device for vendor in VENDORS]
 
 
@@ -67,7 +73,7 @@ class JobOptions:
         0,
         "--restarts",
         "N",
-        "With -n: restart a failed job up to N times.",
+        "Run a failed job again up to N times, as a scheduler would.",
         values.whole_number(0, 1000),
     )
     # The default is less than any real restart, in which each rank has to import torch again.
@@ -77,6 +83,15 @@ class JobOptions:
         "DURATION",
         "The wait before each restart. Default: 1s.",
         values.duration,
+    )
+    storage: Iterable[str] = _option(
+        (),
+        "--storage",
+        "DIR",
+        "A folder, besides the scratch, in which a power loss may damage what the job wrote. "
+        "Repeatable.",
+        _path_of_a_folder,
+        "list",
     )
     device: str = _option(
         "",

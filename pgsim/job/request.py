@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pgsim.base import values
 from pgsim.base.errors import UsageError
-from pgsim.base.paths import LAUNCHER_SCRIPT
+from pgsim.base.paths import LAUNCHER_SCRIPT, REQUEUE_SCRIPT
 from pgsim.base.values import parse_option
 from pgsim.faults.plan import Plan, make_plan
 from pgsim.faults.spec import FaultInput
@@ -53,9 +53,15 @@ class Request:
 
     def launch_command(self, scratch: Path) -> list[str]:
         command = [word.replace(SCRATCH_WORD, str(scratch)) for word in self.command]
-        if self.options.world_size is None:
-            return command
-        return [sys.executable, "-u", str(LAUNCHER_SCRIPT), *command]
+        if self.options.world_size is not None:
+            command = [sys.executable, "-u", str(LAUNCHER_SCRIPT), *command]
+        return [sys.executable, str(REQUEUE_SCRIPT), *command] if self.is_requeued else command
+
+    @property
+    def is_requeued(self) -> bool:
+        """The launcher of -n restarts its ranks by itself, unless a scheduler may end it too."""
+        is_preempted = any(fault.kind.breaks == "job" for fault in self.plan.faults)
+        return bool(self.options.restarts) and (self.options.world_size is None or is_preempted)
 
 
 def make_request(
@@ -72,7 +78,7 @@ def make_request(
 ) -> Request:
     options = JobOptions.parse(job_options)
     checked = make_plan(faults, None if plan is None else Path(plan), seed, options.hosts or None)
-    options = _completed(options, checked)
+    options = _completed(options, checked, Path(cwd or "."))
     base = os.environ if env is None else env
     _require_to_agree(options, checked, base)
     if expect is not None:
@@ -104,14 +110,29 @@ def make_request(
     return request
 
 
-def _completed(options: JobOptions, plan: Plan) -> JobOptions:
+def _completed(options: JobOptions, plan: Plan, cwd: Path) -> JobOptions:
     vendor = choose_vendor(options.device or None)
     hardware = options.hardware and vendor.has_device
     clock = options.clock or ("real" if hardware else "skip")
     races = options.races or ("off" if hardware else "fail")
     return dataclasses.replace(
-        options, device=vendor.device, hardware=hardware, hosts=plan.hosts, clock=clock, races=races
+        options,
+        device=vendor.device,
+        hardware=hardware,
+        hosts=plan.hosts,
+        clock=clock,
+        races=races,
+        storage=[_storage_folder(cwd / os.path.expanduser(name)) for name in options.storage],
     )
+
+
+def _storage_folder(path: Path) -> str:
+    """The job may make it, but a mistyped one would let every power loss pass."""
+    if not (path.is_dir() or (path.parent.is_dir() and not os.path.lexists(path))):
+        raise UsageError(
+            f"storage is {str(path)!r}; expected a folder, or a new name in one that exists"
+        )
+    return os.path.abspath(path)
 
 
 def _device_variables(options: JobOptions) -> dict[str, str]:
@@ -143,10 +164,6 @@ def _require_to_agree(options: JobOptions, plan: Plan, environment: Mapping[str,
         most = min(vendor.max_devices * plan.hosts, values.MAX_RANKS)
         parse_option("-n", str(options.world_size), values.whole_number(1, most))
         plan.require_ranks_below(options.world_size)
-    elif options.restarts:
-        raise UsageError(
-            f"restarts is {options.restarts}, which needs -n; give torchrun its own --max-restarts"
-        )
 
 
 def _is_in_simulated_job(environment: Mapping[str, str]) -> bool:

@@ -107,6 +107,8 @@ def supervise(request: Request, outlets: list[Outlet]) -> Run:
             ending = _run_to_end(request, folder, libraries, output, outlets)
         with contextlib.suppress(OSError):
             folder.scratch.rmdir()  # Unless the job has used it.
+        for kept in folder.kept_files:
+            kept.unlink()
         trim_counters(folder.counters)
         state = read_state(folder).hiding(secrets)
 

@@ -39,7 +39,8 @@ class Launch:
 
     @property
     def restarts(self) -> int:
-        return int(self.job.options["restarts"])
+        """None are left to the launcher if requeue.py runs it."""
+        return 0 if "PGSIM_REQUEUES" in os.environ else int(self.job.options["restarts"])
 
     def ranks_on(self, host: int) -> list[int]:
         size = self.world_size

@@ -73,6 +73,9 @@ class Extension(Hashable, Protocol):
         """Returns, as JSON, the faults that fire and are left to the caller."""
 
     def set_effect(self, kind: str, effect: Callable[[str], None], /) -> None: ...
+    def set_worker_effect(self, effect: Callable[[str, Callable[[], None]], None], /) -> None:
+        """The effect gets the fault, and a function with which it confirms that it has acted."""
+
     def break_device(
         self, code: str, lost_for: float | None, victim: tuple[int, int] | None, otherwise: int, /
     ) -> None: ...

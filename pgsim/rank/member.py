@@ -14,6 +14,7 @@ from pgsim.rank import clock
 from pgsim.rank.placement import Placement, host_of
 from pgsim.rank.recording.files import watch_files
 from pgsim.rank.recording.helpers import RankHolders
+from pgsim.rank.recording.storage import StorageWatch
 from pgsim.rank.recording.witness import announce_launch, is_launched
 from pgsim.rank.simulation import Simulation
 from pgsim.record import events
@@ -88,7 +89,7 @@ class JobMember:
 
         self._simulation, self._hosts = simulation, job.options["hosts"]
         extension, faults = simulation.extension, job.faults
-        self._placement = Placement(extension, self._hosts, faults)
+        self._placement = Placement(extension, self._hosts, faults, StorageWatch(simulation, job))
         # First, so that a fault at the start of a call comes before the call's record.
         self._holders = RankHolders(extension)
         Recorder(self._simulation, self._holders)

@@ -5,6 +5,7 @@ import signal
 
 from pgsim.native.extension import Extension, Fields
 from pgsim.rank.effects.host import require_early_outage_to_hit
+from pgsim.rank.recording.storage import StorageWatch
 from pgsim.record import events
 from pgsim.record.counters import outage_of_host
 from pgsim.record.log import log, own_run
@@ -17,8 +18,11 @@ def host_of(rank: int, world_size: int, hosts: int) -> int:
 
 
 class Placement:
-    def __init__(self, extension: Extension, hosts: int, faults: list[Fields]) -> None:
+    def __init__(
+        self, extension: Extension, hosts: int, faults: list[Fields], storage: StorageWatch
+    ) -> None:
         self._extension = extension
+        self._storage = storage
         self._hosts = hosts
         self._counts_attempts = any(fault["attempt"] for fault in faults)
         self._cuts_links = any(fault["breaks"] == "link" for fault in faults)
@@ -40,6 +44,7 @@ class Placement:
         host, launcher = self._choose_host(rank, world_size)
         log(events.Placed(rank=rank, host=host, launcher=launcher))
         self._extension.place(host, self._attempt())
+        self._storage.follow(host, world_size)
         if self._cuts_links:
             self._extension.route_gloo_over_hosts(self._hosts, world_size)
             for pid in filter(None, (os.getpid(), launcher)):

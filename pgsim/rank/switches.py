@@ -131,8 +131,10 @@ class Switches:
                 "that random needs"
             )
         spans_job = parsed.kind.job_wide or parsed.values.keys() & {"host", "attempt"}
-        if spans_job or isinstance(parsed.value("after"), str):
+        if spans_job or parsed.predecessor:
             parsed.refuse("hosts, the store, attempts and other faults' ids need `pgsim run`")
+        if parsed.trigger == "file" or "process" in parsed.values:
+            parsed.refuse("files and workers need a plan; give the fault to `pgsim run`")
         if self._is_gloo and parsed.trigger == "comm_init":
             parsed.refuse("a Gloo group has connected by the time it exists")
         extension = self._simulation.extension

@@ -29,6 +29,7 @@ class Count(enum.Enum):
     IN_FLIGHT = "in_flight"  # A process, as are the next two.
     AWAITS_WATCHDOG = "awaits_watchdog"
     WORLD = "world"
+    POWER_LOST_AT = "power_lost_at"  # A host.
     RACES = "races"  # The key of a pair of stacks.
     PEAK_BYTES = "peak_bytes"  # A process and a device.
 

@@ -45,6 +45,16 @@ class Keeper(Event):
 
 
 @dataclass
+class AttemptKeeper(Event):
+    """The same for one attempt of a command that is requeued."""
+
+
+@dataclass
+class Scheduler(Event):
+    """This process's signals are a scheduler's."""
+
+
+@dataclass
 class Launched(Event):
     """A launcher gave this process a rank. It may die before it joins a group."""
 
@@ -212,6 +222,114 @@ class IdRefused(Event):
     creator: int
 
 
+# Files. `file` is an id that outlasts a rename, and `owner` the process of the rank.
+
+
+@dataclass
+class FileOpened(Event):
+    """To write, or to read what this job has written."""
+
+    owner: int
+    file: str
+    path: str
+    writes: bool
+
+
+@dataclass
+class FileClosed(Event):
+    owner: int
+    file: str
+
+
+@dataclass
+class FilesCut(Event):
+    """The log has no room for more of the two above."""
+
+    owner: int
+
+
+@dataclass
+class FileWritten(Event):
+    """It is about to be. Only a job with a power loss logs this and the next."""
+
+    host: int
+    file: str
+    path: str
+    size: int
+    """Before the write."""
+    offset: int
+    kept: str
+    """The file in job/ that has the bytes which it overwrites, if any."""
+
+
+@dataclass
+class FileSynced(Event):
+    """With no `file`, all of the host's were."""
+
+    host: int
+    file: str
+    path: str
+
+
+@dataclass
+class NameChanged(Event):
+    """A name that was made has no `path`, and one that was removed no `new_path`."""
+
+    owner: int
+    host: int
+    file: str
+    is_folder: bool
+    path: str
+    new_path: str
+    gone: str
+    """The id of a file that lost its last name."""
+    kept: str
+    """The file in job/ that has what was removed or replaced, if any."""
+
+
+@dataclass
+class FileHeld(Event):
+    io: str
+    path: str
+    nanoseconds: int
+    """Negative for ever."""
+
+
+@dataclass
+class FileFailed(Event):
+    io: str
+    path: str
+    error: int
+
+
+@dataclass
+class PowerLost(Event):
+    """The next three say what came of it."""
+
+    host: int
+
+
+@dataclass
+class FileDamaged(Event):
+    file: str
+    path: str
+    had: int
+    left: int
+
+
+@dataclass
+class ChangeUndone(Event):
+    path: str
+    new_path: str
+
+
+@dataclass
+class FileSpared(Event):
+    """It had unsynced data, but is not pgsim's to change."""
+
+    path: str
+
+
 # Races.
 
 
@@ -255,6 +373,7 @@ class Fired(Event):
     kills: bool = False
     whole_host: bool = False
     function: str = ""
+    path: str = ""
 
 
 @dataclass
@@ -309,6 +428,16 @@ class Moment(Event):
     phase: str
     call: str
     op: str
+
+
+@dataclass
+class FileMoment(Event):
+    rank: int
+    step: int
+    io: str
+    changes: bool
+    path: str
+    new_path: str
 
 
 @dataclass

@@ -30,7 +30,11 @@ def _numbered(name: str) -> Callable[..., Path]:
 
 
 # Those that torch and the preloaded library derive from the names below.
-_own_names = [r"dumps/rank_\d+(_py_traceback)?", r"job/output-\d+\.(latest|older|dropped)"]
+_own_names = [
+    r"dumps/rank_\d+(_py_traceback)?",
+    r"job/output-\d+\.(latest|older|dropped)",
+    r"job/kept-\d+-\d+",
+]
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,11 @@ class RunFolder:
     output_of = _numbered("job/output-{}")
     """By process id, as is the next."""
     value_of = _numbered("job/value-{}")
+
+    @property
+    def kept_files(self) -> list[Path]:
+        """What the job overwrote or removed, for a power loss to bring back."""
+        return list(self.job.glob("kept-*"))
 
     @property
     def is_run(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from pgsim.record.calls import Call, Step
 from pgsim.record.events import Origin
+from pgsim.record.files import FileUses
 from pgsim.record.processes import RankResult
 
 IncidentKind = Literal[
@@ -16,6 +17,7 @@ IncidentKind = Literal[
     "exit",
     "stopped",
     "dismissed",
+    "preempted",
     "timeout",
     "dump_signal",
     "stuck_watchdog",
@@ -72,6 +74,7 @@ class Member:
     replicas: dict[int, str] = field(default_factory=dict)
     """By the number of an optimizer's elements, a key that its replicas on other ranks share."""
     weights_uses: list[WeightsUse] = field(default_factory=list)
+    files: FileUses = field(default_factory=FileUses)
 
     @property
     def is_last_of_its_process(self) -> bool:

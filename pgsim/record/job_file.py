@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +23,10 @@ class JobFile:
     built_for: list[str | None]
     libraries: list[str]
     """The folders of those that need no torch, and of the rest."""
+
+    def storage_in(self, folder: RunFolder) -> list[str]:
+        """The folders in which a power loss may change files."""
+        return list(map(os.path.realpath, [folder.scratch, *self.options["storage"]]))
 
     def write(self, folder: RunFolder) -> None:
         folder.job_file.write_text(json.dumps(dataclasses.asdict(self), indent=2))

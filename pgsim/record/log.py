@@ -32,7 +32,7 @@ def own_run() -> RunFolder:
 def log(event: Event, folder: RunFolder | None = None) -> None:
     """In this process's own run by default. One write, so that lines never mix."""
     folder = folder or own_run()
-    stamp = {"pid": event.pid or os.getpid(), "time": time.monotonic_ns()}
+    stamp = {"pid": event.pid or os.getpid(), "time": event.time or time.monotonic_ns()}
     line = json.dumps({"event": event.kind, **vars(event), **stamp}).encode() + b"\n"
     # A full disk is not the job's error. The run fails because the mark is gone.
     with contextlib.suppress(OSError), open(folder.events, "ab", buffering=0) as file:

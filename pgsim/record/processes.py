@@ -41,7 +41,7 @@ class RankResult:
     exit_code: int | None
     signal: str | None
     signal_sender: str | None = None
-    """fault, launcher, pgsim, itself, outside, "rank N" or "process N"."""
+    """fault, launcher, scheduler, pgsim, itself, outside, "rank N" or "process N"."""
     exception: RankException | None = None
     started_seconds: float | None = None
     ended_seconds: float | None = None
@@ -194,6 +194,8 @@ def _deliver(event: events.Signal, alive: dict[int, Process], state: JobState) -
             name = "fault"
         elif pid == target.pid:
             name = "itself"
+        elif pid in state.schedulers:
+            name = "scheduler"
         elif pid == state.keeper:
             name = "pgsim"
         elif sender and sender.joined:

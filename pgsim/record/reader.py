@@ -9,6 +9,7 @@ from pgsim.record import events
 from pgsim.record.alarms import alarms_in
 from pgsim.record.calls import Caller, Group, Site, Trace, read_trace
 from pgsim.record.counters import Count
+from pgsim.record.files import read_file_uses
 from pgsim.record.folder import RunFolder
 from pgsim.record.history import (
     History,
@@ -18,7 +19,7 @@ from pgsim.record.history import (
     mark_what_the_store_kept,
     rounds_of,
 )
-from pgsim.record.processes import Process, rank_processes
+from pgsim.record.processes import Process, rank_processes, signal_name
 from pgsim.record.state import JobState
 
 _ENDING_SIGNALS = {"SIGTERM", "SIGKILL", "SIGINT", "SIGHUP"}
@@ -38,6 +39,10 @@ def read_history(folder: RunFolder, state: JobState, end: float) -> History:
                     path = folder.job / event.file
                     trace = read_trace(path, *_tables_of(process), state.start_ns)
         members += _members_of(process, trace, state, end)
+    files = read_file_uses(state)
+    for member in members:
+        if uses := files.get(member.process.pid):
+            member.files = uses.between(member.start, member.end)
     rounds = rounds_of(members)
     mark_what_the_store_kept(rounds)
     return History(rounds, end)
@@ -114,6 +119,15 @@ def _incident_in(event: events.Event, time: float) -> Incident | None:
     return None
 
 
+def _notices_through_launcher(process: Process, state: JobState) -> Iterator[Incident]:
+    """A notice to a launcher is one to its ranks, whatever it then does to them."""
+    start, end = process.result.started_seconds or 0, process.result.ended_seconds or math.inf
+    for sent in state.all(events.Signal) if state.schedulers else ():
+        is_notice = sent.pid in state.schedulers and sent.target in process.lineage.ancestors
+        if is_notice and start <= state.seconds(sent) <= end:
+            yield Incident(state.seconds(sent), "preempted", signal_name(sent.signal))
+
+
 def _incidents_of(process: Process, state: JobState, end: float) -> Iterator[Incident]:
     result = process.result
     yield from filter(None, (_incident_in(e, state.seconds(e)) for e in process.events))
@@ -123,9 +137,12 @@ def _incidents_of(process: Process, state: JobState, end: float) -> Iterator[Inc
         since = (since_ns - state.start_ns) / 1e9
         if (result.ended_seconds or end) - since > _SECONDS_FOR_A_WATCHDOG_TO_STOP:
             yield Incident(since, "stuck_watchdog", "")
+    yield from _notices_through_launcher(process, state)
     died, hosts = result.ended_seconds or 0, tuple[int, ...]()
     for sent in process.signals:
-        if sent.name == "SIGSTOP":
+        if sent.sender == "scheduler":
+            yield Incident(sent.seconds, "preempted", sent.name)
+        elif sent.name == "SIGSTOP":
             yield Incident(sent.seconds, "stopped", sent.name)
         elif sent.name in _ENDING_SIGNALS and sent.sender in ("launcher", "pgsim"):
             yield Incident(sent.seconds, "dismissed", sent.name, sender=sent.sender)
@@ -133,7 +150,7 @@ def _incidents_of(process: Process, state: JobState, end: float) -> Iterator[Inc
             died = min(died, sent.seconds)
             if sent.takes_host:
                 hosts = tuple(event.host for event in process.all(events.Placed)[-1:])
-    if result.signal and result.signal_sender not in ("launcher", "pgsim"):
+    if result.signal and result.signal_sender not in ("launcher", "pgsim", "scheduler"):
         # To the job, a planned signal is like any other from outside.
         sender = "outside" if result.signal_sender == "fault" else result.signal_sender
         yield Incident(died, "signal", result.signal, sender=sender or "", hosts=hosts)

@@ -10,14 +10,14 @@ from typing import TypeVar, cast
 
 from pgsim.base.secrets import Secrets
 from pgsim.record.counters import Counters, create_counters, read_counters
-from pgsim.record.events import Event, Keeper
+from pgsim.record.events import AttemptKeeper, Event, Keeper, Scheduler
 from pgsim.record.folder import RunFolder
 from pgsim.record.log import read_events
 
 E = TypeVar("E", bound=Event)
 T = TypeVar("T")
 
-_FREE_TEXT = {"message", "traceback", "assertion", "text", "label", "detail"}
+_FREE_TEXT = {"message", "traceback", "assertion", "text", "label", "detail", "path", "new_path"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,14 @@ class JobState:
     @property
     def keeper(self) -> int | None:
         return next((event.pid for event in self.all(Keeper)), None)
+
+    @functools.cached_property
+    def schedulers(self) -> set[int]:
+        return {event.pid for event in self.all(Scheduler)}
+
+    @property
+    def keeper_of_attempt(self) -> int | None:
+        return next((event.pid for event in reversed(self.all(AttemptKeeper))), self.keeper)
 
     def seconds(self, event: Event) -> float:
         """Since the job started. In format 1 the keeper's event has no time."""

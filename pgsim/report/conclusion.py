@@ -7,6 +7,7 @@ from typing import Any
 import psutil
 
 from pgsim.base.words import byte_size, counted
+from pgsim.diagnosis.files import damaged_reads
 from pgsim.diagnosis.findings import Diagnosis
 from pgsim.diagnosis.hazards import FirstLaunch, hazards_in
 from pgsim.diagnosis.races import count_unlogged, known_races_met, races_in, with_race
@@ -21,6 +22,7 @@ from pgsim.record.reader import read_history
 from pgsim.record.state import JobState, distinct
 from pgsim.report.firings import fault_results
 from pgsim.report.run import Run
+from pgsim.report.storage import notes_on_power_losses
 from pgsim.report.verdict import Ending, judge
 
 Setup = dict[str, Any]
@@ -65,6 +67,8 @@ def conclude(
         notes=[
             *distinct(note.text for note in state.all(events.Note)),
             *(hazards_in(history, launches) if are_in_step else []),
+            *notes_on_power_losses(state),
+            *distinct(damaged_reads(history, diagnosis.findings)),
             *_notes_on_memory(state, ranks),
             *_notes_on_races(state, ignored),
         ],

@@ -24,6 +24,7 @@ def _fault_result(plan: Plan, index: int, state: JobState, history: History) -> 
             event.seq or None,
             state.seconds(event),
             event.function or None,
+            event.path or None,
         )
         for event in state.all(events.Fired)
         if event.fault == index

@@ -1,5 +1,7 @@
 """Says how close a fault came to firing on a rank."""
 
+from fnmatch import fnmatchcase
+
 from pgsim.base.words import counted
 from pgsim.faults.plan import Plan
 from pgsim.faults.spec import Fault
@@ -39,7 +41,7 @@ def _ranks_named(plan: Plan, index: int, state: JobState) -> list[int]:
     fault = plan.faults[index]
     world_size = max((event.world_size for event in state.all(events.Rank)), default=1)
     ranks = range(world_size) if isinstance(fault.ranks, str) else fault.ranks
-    if "host" not in fault.values or fault.kind.breaks == "host":
+    if "host" not in fault.values or (fault.kind.job_wide and fault.trigger != "file"):
         return list(ranks)
     placed = {(event.rank, event.host) for event in state.all(events.Placed)}
     return [rank for rank in ranks if any((rank, host) in placed for host in fault.values["host"])]
@@ -54,6 +56,8 @@ def explain_miss(plan: Plan, index: int, rank: int, state: JobState) -> str:
 
     wanted, counters = fault.values, state.counters
     if counters.get(Count.CHOSEN, index, rank):
+        if wanted.get("process") == "worker":
+            return f"rank {rank} had no worker when the other keys matched"
         if fault.kind.awaits:
             return f"it was in place on rank {rank}, which wrote no {fault.kind.awaits}"
         return (
@@ -66,14 +70,16 @@ def explain_miss(plan: Plan, index: int, rank: int, state: JobState) -> str:
     if (attempts := sum(r.rank == rank for r in rank_results(state))) < wanted.get("attempt", 0):
         return f"rank {rank} had {counted(attempts, 'attempt')}"
     after = wanted.get("after")
-    if isinstance(after, str) and not counters.get(Count.FIRED, plan.index_of_id[after]):
-        return f"it comes after {after}, which never fired"
+    if (first := fault.predecessor) and not counters.get(Count.FIRED, plan.index_of_id[first]):
+        return f"it comes after {first}, which never fired"
     if wanted.get("step", 0) > (steps := counters.get(Count.STEPS, rank)):
         return f"rank {rank} ran {counted(steps, 'step')}"
     if reason := _explain_place(fault, rank, state):
         return reason
     if fault.trigger == "collective":
         reason = _explain_at_collective(fault, rank, state)
+    elif fault.trigger == "file":
+        reason = _explain_at_file(fault, rank, state)
     else:
         reason = _NO_MOMENT[fault.trigger].format(rank=rank)
     if isinstance(after, float):
@@ -87,11 +93,21 @@ def _explain_place(fault: Fault, rank: int, state: JobState) -> str | None:
     if not was_called and any(e.call == call for e in state.all(events.CallOutsideRanks)):
         return (
             f"{call} ran only in a process that is no rank, such as a DataLoader worker, and not "
-            f"in rank {rank} itself"
+            f"in rank {rank} itself; add process=worker"
         )
     if phase and not any(e.rank == rank and e.phase == phase for e in state.all(events.Phase)):
         return f"rank {rank} never entered the phase {phase}"
     return f"rank {rank} never called {call}" if call and not was_called else None
+
+
+def _explain_at_file(fault: Fault, rank: int, state: JobState) -> str:
+    wanted, owners = fault.values, {r.pid for r in rank_results(state) if r.rank == rank}
+    io = wanted.get("io", "write" if fault.kind.trigger else "")
+    paths = distinct(e.path for e in state.all(events.FileOpened) if e.owner in owners)
+    if "path" in wanted and not any(fnmatchcase(path, wanted["path"]) for path in paths):
+        others = f"; it wrote or read back {', '.join(paths[:3])}" if paths else ""
+        return f"rank {rank} was not seen to use a file that matches {wanted['path']}{others}"
+    return f"rank {rank} made no {io and io + ' '}call on a file that matched all the keys"
 
 
 def _explain_at_collective(fault: Fault, rank: int, state: JobState) -> str:

@@ -34,6 +34,8 @@ class Firing:
     """Since the job started."""
     function: str | None = None
     """The one that the fault's `call` matched, as module:qualname."""
+    path: str | None = None
+    """Of the file, if it was at a call on one. `op` is then that call."""
 
 
 @dataclass(frozen=True)

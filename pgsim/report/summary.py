@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from pgsim.base.words import abridged, byte_size, counted, duration, first_line, named, printable
 from pgsim.diagnosis.causes import NONE
+from pgsim.diagnosis.files import short_path
 from pgsim.diagnosis.findings import Diagnosis, Finding, describe
 from pgsim.diagnosis.races import Race, describe_access, describe_fix, gist_of
 from pgsim.diagnosis.waits import CYCLE
@@ -166,7 +167,7 @@ def _describe_firing(firing: Firing) -> str:
     details = [
         firing.step and f"step {firing.step}",
         firing.function,
-        firing.op,
+        f"{firing.op} of {short_path(firing.path)}" if firing.path else firing.op,
         firing.seq and f"SeqNum={firing.seq}",
     ]
     known = ", ".join(str(detail) for detail in details if detail)

@@ -3,7 +3,6 @@
 import contextlib
 import inspect
 import os
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
@@ -23,12 +22,14 @@ from pgsim.base.values import (
 )
 from pgsim.base.words import printable
 from pgsim.faults import values
+from pgsim.faults.keys import FILE_CALLS
 from pgsim.faults.plan import make_plan
 from pgsim.job.environment import tuning_in
 from pgsim.job.options import DECLARATIONS
 from pgsim.job.request import PathLike, make_request
 from pgsim.native.build import ensure_built
-from pgsim.search.choices import PRESETS, Choice, fits, specs_of, usable_kinds
+from pgsim.report.sameness import Same
+from pgsim.search.choices import CHECKPOINT, PRESETS, Choice, fits, specs_of, usable_kinds
 from pgsim.search.code import code_named_in
 from pgsim.search.journal import open_journal
 from pgsim.search.judge import PROPERTIES, Check, Judge
@@ -87,6 +88,8 @@ def explore(
     for kind in weights:
         make_plan(specs_of([Choice(kind, Point("step", 1, 0))]), hosts=request.plan.hosts)
     watched = [parse_option("call", name, values.function) for name in _as_list(calls)]
+    if watched and preset == CHECKPOINT:
+        raise UsageError("both calls and the preset checkpoint are given; expected one of the two")
     seconds = None if budget is None else parse_option("budget", budget, duration)
     most = MAX_COUNT if trials is None else parse_option("trials", trials, whole_number(1))
     workers = None if jobs is None else parse_option("jobs", jobs, whole_number(1, 4096))
@@ -94,7 +97,11 @@ def explore(
     job = {
         "command": request.command,
         "cwd": str(request.cwd),
-        "survey": functions_to_watch(request.command, request.cwd, watched),
+        "survey": (
+            [FILE_CALLS]
+            if preset == CHECKPOINT
+            else functions_to_watch(request.command, request.cwd, watched)
+        ),
         **request.options.as_json(),
     }
     settings = {
@@ -141,6 +148,11 @@ def explore(
         if list_only:
             show(search.result)
             return search.result
+        if preset == CHECKPOINT and not search.result.points:
+            raise UsageError(
+                "no rank of the clean run wrote a file; expected a job that saves, with its "
+                "checkpoints under {PGSIM_SCRATCH}"
+            )
         _require_points(search.result.points, weights, watched)
         runs.require_repeatable()
         if seconds is None:
@@ -182,10 +194,7 @@ def _as_list(given: Iterable[str] | str) -> list[str]:
 def _make_judge(
     property: str | None, same: str | None, check: str | Check | None, secrets: Secrets
 ) -> Judge:
-    try:
-        pattern = None if same is None else re.compile(same, re.MULTILINE)
-    except re.error as error:
-        raise UsageError(f"same is {same!r}; expected a regular expression ({error})") from None
+    pattern = None if same is None else Same(same)
     if not (check is None or callable(check) or (isinstance(check, str) and check.strip())):
         raise UsageError(f"check is {shown(check)}; expected a command or a function")
     chosen = parse_option("property", property or "completes", one_of(PROPERTIES))

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -19,6 +18,7 @@ from pgsim.diagnosis.values import VALUES
 from pgsim.job.environment import with_own_programs
 from pgsim.record.history import History
 from pgsim.report.run import Run
+from pgsim.report.sameness import Same
 from pgsim.report.stored import StoredRun
 from pgsim.search.limits import Cut
 
@@ -40,7 +40,7 @@ class Violation:
 @dataclass(frozen=True)
 class Judge:
     property: str
-    same: re.Pattern[str] | None
+    same: Same | None
     check: str | Check | None
     secrets: Secrets
 
@@ -76,12 +76,9 @@ class Judge:
         """Why the run cannot be judged, other than that a fault did not fire."""
         unfired = [fault.spec for fault in run.faults if not fault.fired]
         errors = [error for error in run.errors if not any(spec in error for spec in unfired)]
-        if self.same and run.outcome == "completed" and run.output_bytes_dropped:
-            errors.append("its output is too long to be kept whole, so same cannot compare it")
+        if self.same and (obstacle := self.same.obstacle(run)):
+            errors.append(obstacle)
         return errors
-
-    def matches(self, run: Run) -> set[str]:
-        return {match[0] for match in self.same.finditer(run.output)} if self.same else set()
 
     def _wrong_value(self, trial: StoredRun, clean: StoredRun) -> Finding | None:
         """The first that the clean run lacks, unless the job started afresh and was rid of it."""
@@ -98,12 +95,7 @@ class Judge:
         return None
 
     def _difference(self, run: Run, clean: Run) -> str:
-        found, wanted = self.matches(run), self.matches(clean)
-        # What is missing may have been in the part of the output that was dropped.
-        if found == wanted or (run.output_bytes_dropped and found < wanted):
-            return ""
-        printed = self._brief(repr(min(found - wanted))) if found - wanted else "nothing"
-        return f"it printed {printed} for {self._brief(repr(min(wanted - found or wanted)))}"
+        return self.same.difference(run, clean, self._brief) if self.same else ""
 
     def _brief(self, text: str) -> str:
         return first_line(self.secrets.hide(text))

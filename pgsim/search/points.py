@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pgsim.record import events
-from pgsim.record.processes import rank_processes
+from pgsim.record.processes import Process, rank_processes
 from pgsim.record.state import JobState
 
 # torch.save has opened its file, and so emptied it, by the time it calls the first of these.
@@ -27,10 +27,13 @@ class Point:
     """The `nth` time that a rank comes to a place. At the start of a step, `nth` is the step."""
 
     place: str
-    """`step`, or keys such as `phase=backward`, `call=save` or `op=all_reduce`."""
+    """`step`, or keys such as `phase=backward`, `op=all_reduce` or `io=sync path=*.pt`."""
     nth: int
     rank: int
     attempt: int = 1
+    host: int = 0
+    is_held: bool = False
+    """Whether a rank that is to die here first waits, so that the others get as far as they can."""
 
     @property
     def keys(self) -> str:
@@ -64,7 +67,7 @@ def points_in(state: JobState) -> list[Point]:
         point
         for process in rank_processes(state)
         if process.result.attempt == 1
-        for point in _points_of(process.all(events.Moment), 1)
+        for point in _points_of(process.all(events.Moment), 1, host_of(process))
     ]
 
 
@@ -79,17 +82,22 @@ def recovery_points_in(state: JobState) -> list[Point]:
         if process.result.attempt == 1 + was_restarted:
             later = [m for m in process.all(events.Moment) if m.time > fired[0].time]
             steps = [index for index, moment in enumerate(later) if moment.key == "step"]
-            points += _points_of(later[: steps[1] if len(steps) > 1 else None], 1 + was_restarted)
+            first_step = later[: steps[1] if len(steps) > 1 else None]
+            points += _points_of(first_step, 1 + was_restarted, host_of(process))
     return points
 
 
-def _points_of(moments: Iterable[events.Moment], attempt: int) -> list[Point]:
+def host_of(process: Process) -> int:
+    return next((placing.host for placing in reversed(process.all(events.Placed))), 0)
+
+
+def _points_of(moments: Iterable[events.Moment], attempt: int, host: int) -> list[Point]:
     seen: Counter[str] = Counter()
     points = []
     for moment in moments:
         if (key := moment.key) != "step":
             seen[place := f"{key}={getattr(moment, key)}"] += 1
-            points.append(Point(place, seen[place], moment.rank, attempt))
+            points.append(Point(place, seen[place], moment.rank, attempt, host))
         elif moment.step:
-            points.append(Point("step", moment.step, moment.rank, attempt))
+            points.append(Point("step", moment.step, moment.rank, attempt, host))
     return list(dict.fromkeys(points))

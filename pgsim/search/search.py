@@ -1,6 +1,5 @@
 """The search itself: trials, second faults, and one minimal plan for each cause."""
 
-import itertools
 import json
 import math
 import threading
@@ -32,6 +31,7 @@ class Search:
         self._lock = threading.Lock()
         self._bugs: dict[str, Bug] = {}
         self._running: dict[tuple[str, ...], threading.Lock] = {}
+        self._tried_in_resumes: set[object] = set()
         self._trials_left = 0
         self._deadline = math.inf
         self._kinds: Mapping[str, float] = {}
@@ -57,6 +57,8 @@ class Search:
             task.result()
 
     def _order(self, points: list[Point], seed: int) -> Iterator[Choice]:
+        if self._trials.file_survey:
+            return choosing.distinct_first(points, self._kinds, seed)
         order = choosing.covering if len(set(self._kinds.values())) == 1 else choosing.weighted
         return order(points, self._kinds, seed)
 
@@ -69,12 +71,20 @@ class Search:
                 if first is None:
                     return True
                 trial = self._try_and_shrink((first,))
-                if not trial.cause and index % _SECOND_FAULT_INTERVAL == 0:
-                    seconds = self._order(trial.recovery_points, self.result.seed + index)
-                    for second in itertools.islice(seconds, 1):
-                        self._try_and_shrink((first, second))
+                if not trial.cause and (second := self._second_fault(trial, index)):
+                    self._try_and_shrink((first, second))
         except Stopped:
             return False
+
+    def _second_fault(self, trial: Trial, index: int) -> Choice | None:
+        seconds = self._order(trial.recovery_points, self.result.seed + index)
+        if not self._trials.file_survey:
+            return next(seconds, None) if index % _SECOND_FAULT_INTERVAL == 0 else None
+        # Only a trial shows the calls of a resume, and each distinct one is tried once.
+        with self._lock:
+            second = next((c for c in seconds if c.likeness not in self._tried_in_resumes), None)
+            self._tried_in_resumes.add(second and second.likeness)
+        return second
 
     def _try_and_shrink(self, choices: Choices) -> Trial:
         found = [choices]

@@ -24,14 +24,15 @@ def _candidates(choices: Choices, points: Sequence[Point]) -> Iterator[Choices]:
         if (alone := dataclasses.replace(second.point, attempt=1)) in points:
             yield (Choice(second.kind, alone),)
     for index, choice in enumerate(choices):
-        for point in _simpler(choice.point):
+        for point in _simpler(choice.point, points):
             # The clean run does not show where a second fault can go.
             if index or point in points:
                 yield (*choices[:index], Choice(choice.kind, point), *choices[index + 1 :])
 
 
-def _simpler(point: Point) -> Iterator[Point]:
+def _simpler(point: Point, points: Sequence[Point]) -> Iterator[Point]:
     for nth in dict.fromkeys(n for n in (1, 2, point.nth // 2, point.nth - 1) if 0 < n < point.nth):
         yield dataclasses.replace(point, nth=nth)
     for rank in range(min(point.rank, 2)):
-        yield dataclasses.replace(point, rank=rank)
+        host = next((other.host for other in points if other.rank == rank), point.host)
+        yield dataclasses.replace(point, rank=rank, host=host)

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from pgsim.base.errors import PgsimError, UsageError
 from pgsim.base.words import printable
+from pgsim.faults.keys import FILE_CALLS
+from pgsim.faults.spec import parse_fault
 from pgsim.record import events
 from pgsim.record.folder import RunFolder
 from pgsim.record.state import JobState, read_state
@@ -15,6 +17,7 @@ from pgsim.report.stored import StoredRun, open_stored
 from pgsim.report.summary import describe_races
 from pgsim.search import sharing
 from pgsim.search.code import code_run_in
+from pgsim.search.file_points import FileSurvey
 from pgsim.search.journal import Journal, Trial
 from pgsim.search.judge import Judge, Violation, spinning
 from pgsim.search.limits import Cut, Limits
@@ -43,21 +46,24 @@ class Trials:
         self.overdue: list[OpenTrial] = []
         self._clean, state = self._clean_run("clean", "a clean run, to learn the job")
         self.clean_seconds = self._clean.run.real_seconds
-        self.points = points_in(state)
+        self._usual_points = self.points = points_in(state)
+        self.file_survey: FileSurvey | None = None
+        if FILE_CALLS in job["survey"]:
+            again, second = self._second_clean_run()
+            folder = self._clean.run.folder
+            self.file_survey = FileSurvey((state, folder), (second, again.run.folder))
+            self.points = self.file_survey.points_in(state, folder)
         self.cut_ranks = sorted({event.rank for event in state.all(events.SurveyCut)})
 
     def require_repeatable(self) -> None:
         """Otherwise every trial would fail, or would start from what the last one left."""
         if errors := self._judge.errors(self._clean.run):
             raise UsageError(f"with no fault at all, {errors[0]}; print less, or use --check")
-        if self._judge.same and not self._judge.matches(self._clean.run):
-            raise UsageError(
-                f"same is {self._judge.same.pattern!r}, which matches nothing in the output of "
-                f"the clean run; see {RunFolder(self._clean.run.folder).output}"
-            )
-        again, state = self._clean_run("clean-again", "a second, to see it repeat")
-        steps = [_count(points, "step") for points in (self.points, points_in(state))]
-        calls = [_count(points, "op=") for points in (self.points, points_in(state))]
+        if self._judge.same:
+            self._judge.same.require_match_in(self._clean.run)
+        again, state = self._second_clean_run()
+        steps = [_count(points, "step") for points in (self._usual_points, points_in(state))]
+        calls = [_count(points, "op=") for points in (self._usual_points, points_in(state))]
         if (steps[0], calls[0]) != (steps[1], calls[1]) and (shared := self._files.handed_on()):
             raise UsageError(
                 f"the second clean run read {shared[0]!r}, which the first wrote, and took another "
@@ -102,8 +108,9 @@ class Trials:
         if errors:
             return Trial(shown, fired, errors=errors)
         self._longest_pass = max(self._longest_pass, time.monotonic() - started)
+        is_single = not any(parse_fault(spec).predecessor for spec in specs)
+        points = self._recovery_points_in(state, folder) if fired and is_single else []
         shutil.rmtree(folder)
-        points = recovery_points_in(state) if fired and len(specs) == 1 else []
         return Trial(shown, fired, recovery_points=points)
 
     def stop(self) -> None:
@@ -144,6 +151,13 @@ class Trials:
         self._journal.add_code(code_run_in(state))
         self._files.admit(state, folder, is_clean=is_clean)
         return state
+
+    def _second_clean_run(self) -> tuple[StoredRun, JobState]:
+        return self._clean_run("clean-again", "a second, to see it repeat")
+
+    def _recovery_points_in(self, state: JobState, folder: Path) -> list[Point]:
+        survey = self.file_survey
+        return survey.resume_points_in(state, folder) if survey else recovery_points_in(state)
 
     def _clean_run(self, name: str, announcement: str) -> tuple[StoredRun, JobState]:
         folder = self._journal.path / name

@@ -16,10 +16,12 @@ from pgsim.job.options import DECLARATIONS
 from pgsim.record.processes import RankException, RankResult
 from pgsim.record.spawned import Skipped, run_test_body
 from pgsim.report.run import Run
+from pgsim.report.sameness import Same
 from pgsim.report.summary import summarize, why_it_fails
+from pgsim.testing.clean_run import run_cleanly
 from pgsim.testing.spawn import run_function
 
-_OPTIONS = [*DECLARATIONS, *inspect.getfullargspec(supervisor.run).kwonlyargs]
+_OPTIONS = ["same", *DECLARATIONS, *inspect.getfullargspec(supervisor.run).kwonlyargs]
 _MAX_TRACEBACKS = 3
 _MAX_LINES = 24
 _LONGEST_LINE = 400
@@ -28,20 +30,23 @@ _LOCAL_FIXTURES = ("request", "monkeypatch", "capsys", "capfd", "caplog", "recwa
 
 
 def run_marked_test(item: pytest.Function) -> None:
+    def start(arguments: dict[str, object], options: dict[str, Any]) -> Run:
+        modules = [item.module.__name__]
+        return run_function(
+            run_test_body, (item.obj, arguments), check=False, modules=modules, **options
+        )
+
     try:
         options = _options_of(item)
         check, arguments = options.pop("check", None), _arguments_of(item)
-        run = run_function(
-            run_test_body,
-            (item.obj, arguments),
-            check=False,
-            modules=[item.module.__name__],
-            **options,
-        )
+        same = None if (pattern := options.pop("same", None)) is None else Same(pattern)
+        clean = same and run_cleanly(item, same, arguments, options, start)
+        run = start(arguments, options)
     except PgsimError as error:
         problem = f"pgsim: {error}"
     else:
-        return _judge(item, run, check)
+        difference = (same.obstacle(run) or same.difference(run, clean)) if same and clean else ""
+        return _judge(item, run, check, difference)
     _fail(problem)
 
 
@@ -81,7 +86,9 @@ def _arguments_of(item: pytest.Function) -> dict[str, object]:
     return arguments
 
 
-def _judge(item: pytest.Function, run: Run, check: Callable[[Run], object] | None) -> None:
+def _judge(
+    item: pytest.Function, run: Run, check: Callable[[Run], object] | None, difference: str | None
+) -> None:
     replay = f"replay it with: pgsim replay {shlex.quote(str(run.folder))}\n"
     item.user_properties += [("pgsim_folder", printable(str(run.folder))), ("pgsim_seed", run.seed)]
     item.add_report_section("call", "pgsim output", _excerpt(run.output, "output.log"))
@@ -98,6 +105,8 @@ def _judge(item: pytest.Function, run: Run, check: Callable[[Run], object] | Non
         headline = asserted[0] if asserted else why_it_fails(run)
         _fail(f"{printable(headline)}\n\n{''.join(_tracebacks(run))}{summarize(run)}{replay}")
     try:
+        if difference:
+            _fail(f"pgsim: the result is not the clean run's: {printable(difference)}")
         if check is not None and check(run) is False:
             _fail("pgsim: the marker's check returned False")
     except (Exception, pytest.fail.Exception):

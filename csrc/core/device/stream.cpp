@@ -13,6 +13,20 @@ namespace {
 
 thread_local int unlimitedDepth = 0;
 
+std::atomic<double> stretchShare{0};
+// A shorter sleep would take far longer than it is asked to.
+constexpr Duration kShortestLag = std::chrono::milliseconds(1);
+
+// Runs a task that may write to memory. Returns how much longer a slow device would have taken.
+Duration runBrief(const Stream::Task& task) {
+  const std::shared_lock writing(pageWriters());
+  const double share = stretchShare.load(std::memory_order_relaxed);
+  const TimePoint start = share == 0 ? TimePoint{} : Clock::now();
+  task();
+  return share == 0 ? Duration{}
+                    : std::chrono::duration_cast<Duration>((Clock::now() - start) * share);
+}
+
 }  // namespace
 
 Stream::Unlimited::Unlimited() { ++unlimitedDepth; }
@@ -32,6 +46,12 @@ struct Stream::Queue {
   std::optional<TimePoint> runningSince;
   bool hasWorker = false;
   bool closed = false;
+  Duration lag{};  // Only the task that runs touches it, so it needs no lock.
+
+  // What a slow device is now to sleep for.
+  Duration takeLag(Duration more) {
+    return (lag += more) < kShortestLag ? Duration{} : std::exchange(lag, {});
+  }
 
   bool idle() const { return waiting.empty() && !runningSince; }
 
@@ -83,6 +103,8 @@ Stream::~Stream() {
   queue_->wakeWorker.notify_one();
 }
 
+void Stream::stretchAllWork(double share) { stretchShare = share; }
+
 void Stream::push(Task task, bool isKernel) {
   std::unique_lock lock(queue_->mutex);
   if (isKernel) {
@@ -108,9 +130,10 @@ void Stream::launch(Task task) {
 }
 
 void Stream::queueBrief(Task task) {
-  launch([task = std::move(task)] {
-    const std::shared_lock writing(pageWriters());
-    task();
+  launch([queue = queue_.get(), task = std::move(task)] {
+    if (const Duration lag = queue->takeLag(runBrief(task)); lag != Duration{}) {
+      Clock::sleepFor(lag);
+    }
   });
 }
 
@@ -129,10 +152,13 @@ bool Stream::tryRunNow(const Task& task, Duration patience) {
       return false;
     }
   }
-  queue_->run(lock, [&task] {
-    const std::shared_lock writing(pageWriters());
-    task();
-  });
+  Duration lag{};
+  queue_->run(lock, [&] { lag = queue_->takeLag(runBrief(task)); });
+  if (lag != Duration{}) {
+    // The host goes on, and only the stream is late.
+    lock.unlock();
+    push([lag] { Clock::sleepFor(lag); }, /*isKernel=*/false);
+  }
   return true;
 }
 

@@ -41,6 +41,9 @@ class Stream {
   Stream(const Stream&) = delete;
   Stream& operator=(const Stream&) = delete;
 
+  // From now on, each task of this process that cannot block takes longer by this share.
+  static void stretchAllWork(double share);
+
   // Queues a task that may block. A failure or a stop of the device drops it. It must not throw.
   void launch(Task task);
   // The same for a task that cannot block, and so may write to memory.

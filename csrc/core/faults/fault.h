@@ -15,13 +15,14 @@ namespace pgsim {
 // pgsim/faults/kind.py explains the traits, and catalogue.py gives each kind its own.
 struct FaultKind {
   enum class Acts { ByEffect, UnderCall, InCall, InsteadOfCall };
-  enum class Breaks { Rank, Link, Host, Store };
+  enum class Breaks { Rank, Link, Host, Store, Job };
+  enum class Then { GoesOn, Blocks, IsKilled, Exits, Raises };
 
   std::string name;
   Acts acts = Acts::ByEffect;
   Breaks breaks = Breaks::Rank;
   int order = 0;  // Among faults that fire together, the lowest acts first.
-  bool kills = false;
+  Then then = Then::GoesOn;
   bool needsTorch = false;
   bool confirmsItself = false;
 
@@ -38,6 +39,7 @@ enum class Trigger {
   Collective,
   CommInit,
   Timer,
+  File,
 };
 
 struct Identity {
@@ -68,9 +70,15 @@ struct Fault {
   std::optional<uint64_t> step;
   std::optional<std::string> phase;
   std::optional<std::string> call;
+  std::optional<std::string> io;
+  std::optional<std::string> path;
+  // Which processes it strikes.
+  bool inRank = true;
+  bool inWorker = false;
   std::optional<int> attempt;
   std::optional<TimePoint> notBefore;
   std::optional<int> afterPlanIndex;
+  Duration afterDelay{};
   double chance = 1;
   std::optional<uint64_t> nth;
   int64_t times = 1;
@@ -85,11 +93,20 @@ struct Fault {
   bool holdsGil = false;
   std::vector<int> between;
   Timeout detect;
+  int fileError = 0;
+  double stretch = 0;
+  // A program that carries it out.
+  std::vector<std::string> helper;
 
   // All its fields as JSON, for the effects that are written in Python.
   std::string json;
   // Set in the copy that a match hands out.
   Receipt receipt;
+
+  // Whether it fires at a moment of the rank's own, and acts on a worker from outside.
+  bool seeksWorker() const {
+    return inWorker && trigger != Trigger::File && trigger != Trigger::Call;
+  }
 };
 
 // Leaves out the faults that do not act on the device.

@@ -6,8 +6,10 @@
 #include <thread>
 
 #include "core/comm/communicator.h"
+#include "core/faults/askers.h"
 #include "core/faults/effects.h"
 #include "core/record/invariant.h"
+#include "core/record/outage.h"
 
 namespace pgsim {
 namespace {
@@ -19,6 +21,9 @@ constexpr int64_t kMomentsLoggedByAllRanks = 40000;
 constexpr int64_t kLeastMomentsLoggedByARank = 2000;
 
 bool isLeftToCaller(const Fault& fault) {
+  if (fault.trigger == Trigger::File || (fault.inWorker && !fault.seeksWorker())) {
+    return true;
+  }
   return fault.kind.acts == FaultKind::Acts::UnderCall
              ? fault.trigger == Trigger::Collective
              : fault.kind.acts != FaultKind::Acts::ByEffect;
@@ -66,6 +71,9 @@ void Injector::setEffect(const std::string& kind, Effect effect) {
 }
 
 void Injector::apply(const Fault& fault, const void* backend) {
+  if (fault.seeksWorker()) {
+    return effects_.at(kOnAWorker)(fault, backend);
+  }
   // Beforehand, as some effects never return.
   if (!fault.kind.confirmsItself) {
     fault.receipt.confirm();
@@ -164,7 +172,29 @@ void Injector::enterCall(const std::string& name, const std::string& function) {
   std::unique_lock lock(mutex_);
   position_.calls.insert(name);
   position_.functions[name] = function;
+  const bool asksRank = !position_.identity && !expected_ && matcher_.awaitsCallInWorker(name);
   reach(lock, {.trigger = Trigger::Call, .call = name});
+  if (asksRank) {
+    enterCallInWorker(name);
+  }
+}
+
+void Injector::startLastingError(const Fault& fault) {
+  if (fault.duration && fault.planIndex) {
+    Outage(job_.counter(counters::kFilesFailUntil, *fault.planIndex, rank().value()))
+        .start(fault.duration);
+  }
+}
+
+int Injector::lastingErrorAt(const Moment& moment) {
+  const std::lock_guard lock(mutex_);
+  return matcher_.lastingErrorAt(position_, moment);
+}
+
+bool Injector::isNewFileError(const Question& call, int error) {
+  const std::string key = std::to_string(error) + nameOf(call.op) + call.subject;
+  const std::lock_guard lock(mutex_);
+  return std::exchange(lastFileError_, key) != key;
 }
 
 void Injector::leaveCall(const std::string& name) {
@@ -253,12 +283,14 @@ Receipt Injector::receiptFor(const Fault& fault, const Moment& moment) {
   const int index = *fault.planIndex;
   const int rank = position_.identity->rank;
   const auto confirm = [&job = job_, index, rank, kind = fault.kind, step = position_.step,
-                        op = std::string(moment.op), seq = moment.seq.value_or(0),
+                        op = std::string(moment.file ? nameOf(moment.file->op) : moment.op),
+                        path = std::string(moment.file ? moment.file->subject : ""),
+                        seq = moment.seq.value_or(0),
                         function = fault.call ? position_.functions[*fault.call] : ""] {
     ++job.counter(counters::kFired, index);
     if (++job.counter(counters::kLogged, index, rank) <= kMaxFiringsLogged) {
-      job.log(events::kFired, index, kind.kills, kind.breaks == FaultKind::Breaks::Host, rank, step,
-              op, seq, function);
+      job.log(events::kFired, index, kind.then == FaultKind::Then::IsKilled,
+              kind.breaks == FaultKind::Breaks::Host, rank, step, op, seq, function, path);
     }
   };
   job_.counter(counters::kChosen, index, rank) = 1;
@@ -270,8 +302,11 @@ void Injector::logMoment(const Moment& moment) {
                                                                       {Trigger::Phase, "phase"},
                                                                       {Trigger::Call, "call"},
                                                                       {Trigger::Collective, "op"}};
-  if (!surveys_ || !position_.identity || moment.outsidePlan || moment.inLibrary ||
-      !names.contains(moment.trigger)) {
+  // What is only read outside the storage is a data set.
+  const Question* file = moment.file;
+  const bool isListed =
+      file ? file->changesStorage || file->isInStorage : names.contains(moment.trigger);
+  if (!surveys_ || !position_.identity || moment.outsidePlan || moment.inLibrary || !isListed) {
     return;
   }
   const int64_t most = std::max(kMomentsLoggedByAllRanks / position_.identity->worldSize,
@@ -281,6 +316,10 @@ void Injector::logMoment(const Moment& moment) {
   }
   if (++momentsLogged_ > most) {
     return job_.log(events::kSurveyCut, position_.identity->rank);
+  }
+  if (file != nullptr) {
+    return job_.log(events::kFileMoment, position_.identity->rank, position_.step, nameOf(file->op),
+                    file->changesStorage, file->subject, file->newPath);
   }
   job_.log(events::kMoment, position_.identity->rank, names.at(moment.trigger), position_.step,
            position_.phase, moment.call, moment.op);

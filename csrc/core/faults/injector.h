@@ -20,6 +20,9 @@ class Injector {
   explicit Injector(Job& job) : job_(job), matcher_(job) {}
   ~Injector();
 
+  // In place of a kind's name: for the effect that finds a worker, acts on it and confirms that.
+  static constexpr char kOnAWorker[] = "on a worker";
+
   // Call before any fault of that kind is armed.
   void setEffect(const std::string& kind, Effect effect);
   void apply(const Fault& fault, const void* backend);
@@ -50,6 +53,12 @@ class Injector {
   // Applies the faults that fire, but returns those that act on the collective, communicator or
   // gradient of this moment, which only the caller has. It must confirm their receipts.
   std::vector<Fault> reach(const Moment& moment);
+
+  // An io_error with a duration goes on failing the rank's calls, in later attempts too.
+  void startLastingError(const Fault& fault);
+  int lastingErrorAt(const Moment& moment);
+  // False if the last call that failed was just like this one, as a job may try again and again.
+  bool isNewFileError(const Question& call, int error);
 
   // These two are for the stand-ins, and go by the thread's ticket if it has one.
   // Adds the effects and the trace to `call`. With no ticket, `op` and the communicator's last
@@ -85,6 +94,7 @@ class Injector {
   Position position_;
   std::set<std::string> opsSeen_;
   std::set<std::string> groupsSeen_;
+  std::string lastFileError_;
   int64_t momentsLogged_ = 0;
   bool timerRuns_ = false;
   bool closing_ = false;

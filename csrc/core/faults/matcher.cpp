@@ -1,6 +1,11 @@
 #include "core/faults/matcher.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
+#include <cerrno>
+
+#include "core/record/outage.h"
 
 namespace pgsim {
 namespace {
@@ -31,6 +36,23 @@ bool namesCollective(const Fault& fault, const Moment& moment) {
   return (!fault.op || fault.op == moment.op) && (!fault.seq || fault.seq == moment.seq) &&
          (!fault.group || fault.group == group.name || fault.group == group.description) &&
          (fault.backend == nullptr || moment.group == nullptr || fault.backend == group.backend);
+}
+
+bool namesFile(const Fault& fault, const Moment& moment) {
+  if (moment.file == nullptr) {
+    return true;
+  }
+  const Question& call = *moment.file;
+  const auto matches = [&](const char* path) {
+    return *path != '\0' && fnmatch(fault.path->c_str(), path, FNM_NOESCAPE) == 0;
+  };
+  const bool needsRoom = fault.fileError == ENOSPC || fault.fileError == EDQUOT;
+  return (!fault.io || fault.io == nameOf(call.op)) && (call.changesStorage || !needsRoom) &&
+         (!fault.path || matches(call.subject) || matches(call.newPath));
+}
+
+bool namesAsker(const Fault& fault, const Moment& moment) {
+  return moment.inWorker ? fault.inWorker : fault.inRank || fault.seeksWorker();
 }
 
 bool namesPlace(const Fault& fault, const Position& position, const Moment& moment) {
@@ -83,16 +105,45 @@ std::vector<Fault> Matcher::match(const Position& position, const Moment& moment
   return firing;
 }
 
+int Matcher::lastingErrorAt(const Position& position, const Moment& moment) const {
+  for (const Armed& armed : armed_) {
+    const Fault& fault = armed.fault;
+    if (fault.fileError != 0 && fault.duration && fault.planIndex && position.identity &&
+        moment.file != nullptr && namesFile(fault, moment) && namesAsker(fault, moment) &&
+        Outage(job_.counter(counters::kFilesFailUntil, *fault.planIndex, position.identity->rank))
+            .lasts()) {
+      return fault.fileError;
+    }
+  }
+  return 0;
+}
+
+bool Matcher::awaitsCallInWorker(const std::string& name) const {
+  return std::ranges::any_of(armed_, [&](const Armed& armed) {
+    return armed.fault.trigger == Trigger::Call && armed.fault.inWorker && armed.fault.call == name;
+  });
+}
+
+std::optional<TimePoint> Matcher::dueTime(const Fault& fault) const {
+  if (!fault.afterPlanIndex) {
+    return fault.notBefore.value_or(TimePoint{});
+  }
+  const int64_t claimedAt = job_.counter(counters::kClaimedAt, *fault.afterPlanIndex);
+  return claimedAt == 0 ? std::nullopt
+                        : std::optional(TimePoint(Duration(claimedAt)) + fault.afterDelay);
+}
+
 bool Matcher::isDue(const Fault& fault) const {
-  return (!fault.notBefore || Clock::now() >= *fault.notBefore) &&
-         (!fault.afterPlanIndex || job_.counter(counters::kClaimed, *fault.afterPlanIndex) != 0);
+  const std::optional<TimePoint> due = dueTime(fault);
+  return due && (*due == TimePoint{} || Clock::now() >= *due);
 }
 
 bool Matcher::fires(Armed& armed, const Position& position, const Moment& moment) {
   const Fault& fault = armed.fault;
   if (fault.trigger != moment.trigger || (moment.outsidePlan && fault.planIndex) ||
       !namesProcess(fault, position) || !namesPlace(fault, position, moment) ||
-      !namesCollective(fault, moment) || !canActAt(fault, moment) || !isDue(fault) ||
+      !namesCollective(fault, moment) || !namesFile(fault, moment) || !namesAsker(fault, moment) ||
+      !canActAt(fault, moment) || !isDue(fault) ||
       (fault.trigger == Trigger::Timer && armed.draws != 0)) {
     return false;
   }
@@ -121,6 +172,9 @@ bool Matcher::claimFiring(const Fault& fault, int rank) {
     --due;
     return false;
   }
+  int64_t never = 0;
+  job_.counter(counters::kClaimedAt, *fault.planIndex)
+      .compare_exchange_strong(never, Outage::ticksOf(Clock::now()));
   Counter& total = job_.counter(counters::kClaimed, *fault.planIndex);
   if (!fault.kind.isJobWide()) {
     ++total;
@@ -136,7 +190,8 @@ Timeout Matcher::untilNextTimer(const Position& position) const {
   for (const Armed& armed : armed_) {
     const Fault& fault = armed.fault;
     if (fault.trigger == Trigger::Timer && armed.draws == 0 && namesProcess(fault, position)) {
-      const Duration left = fault.notBefore ? *fault.notBefore - Clock::now() : kChainPollInterval;
+      const std::optional<TimePoint> due = dueTime(fault);
+      const Duration left = due ? *due - Clock::now() : kChainPollInterval;
       soonest = std::min(soonest.value_or(left), left);
     }
   }

@@ -5,6 +5,7 @@
 #include "core/comm/ticket.h"
 #include "core/faults/fault.h"
 #include "core/record/job.h"
+#include "core/record/question.h"
 
 namespace pgsim {
 
@@ -33,6 +34,10 @@ struct Moment {
   Contents input = Contents::Nothing;
   Contents output = Contents::Nothing;
 
+  const Question* file = nullptr;
+  // In a process under the rank.
+  bool inWorker = false;
+
   // Under a vendor's C interface, which an exception cannot cross.
   bool inLibrary = false;
   // On a backend that the plan is not about.
@@ -55,6 +60,10 @@ class Matcher {
                            std::optional<uint64_t> only = {});
   // How long until a fault may next fire with no moment of the job's own. Empty if none ever will.
   Timeout untilNextTimer(const Position& position) const;
+  // What an earlier io_error that still lasts gives at this moment, or zero.
+  int lastingErrorAt(const Position& position, const Moment& moment) const;
+  // Whether a fault fires as a worker enters this function.
+  bool awaitsCallInWorker(const std::string& name) const;
   // `nth` counts within a process, so a forked child starts again.
   void forgetMatches();
 
@@ -67,6 +76,8 @@ class Matcher {
     int64_t firings = 0;
   };
 
+  // No value while the fault that it comes after has not matched.
+  std::optional<TimePoint> dueTime(const Fault& fault) const;
   bool isDue(const Fault& fault) const;
   bool fires(Armed& armed, const Position& position, const Moment& moment);
   bool claimFiring(const Fault& fault, int rank);

@@ -37,6 +37,7 @@ struct Family {
   COUNTER(kContexts, "contexts", 0)                   \
   COUNTER(kStoreServers, "store_servers", 0)          \
   COUNTER(kClaimed, "claimed", 1)                     \
+  COUNTER(kClaimedAt, "claimed_at", 1)                \
   COUNTER(kFired, "fired", 1)                         \
   COUNTER(kDrawn, "drawn", 2)                         \
   COUNTER(kMatched, "matched", 2)                     \
@@ -58,6 +59,8 @@ struct Family {
   COUNTER(kProcessOfPort, "process_of_port", 1)       \
   COUNTER(kHostOfProcess, "host_of", 1)               \
   COUNTER(kHostDownUntil, "down_until/host", 1)       \
+  COUNTER(kPowerLostAt, "power_lost_at", 1)           \
+  COUNTER(kFilesFailUntil, "down_until/files", 2)     \
   COUNTER(kLinkCarriesSockets, "sockets/link", 2)     \
   COUNTER(kStoreDownUntil, "down_until/store", 0)     \
   COUNTER(kDeviceBusyUntil, "down_until/busy", 2)     \

@@ -37,8 +37,9 @@ std::string Link::describe() const {
          std::to_string(ends_.second) + " was cut by pgsim";
 }
 
-bool isHostDown(Job& job, int host) {
-  return Outage(job.counter(counters::kHostDownUntil, host)).lasts();
+bool hasHostFallenSilent(Job& job, int host, TimePoint since) {
+  return Outage(job.counter(counters::kHostDownUntil, host)).lasts() ||
+         job.counter(counters::kPowerLostAt, host) > Outage::ticksOf(since);
 }
 
 std::vector<Link> linksAmong(Job& job, const std::set<int>& hosts) {

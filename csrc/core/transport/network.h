@@ -31,7 +31,8 @@ class Link {
   Counter& carriesSockets_;
 };
 
-bool isHostDown(Job& job, int host);
+// Whether the host's processes of that time have ended with no word to their peers.
+bool hasHostFallenSilent(Job& job, int host, TimePoint since);
 std::vector<Link> linksAmong(Job& job, const std::set<int>& hosts);
 
 }  // namespace pgsim

@@ -67,7 +67,8 @@ std::optional<CommFailure> NetworkWatch::failureOfPeer(int peer, bool isFirstLoo
                                                        const std::function<Need(int)>& needOf) {
   const Need need = needOf(peer);
   const bool hasWritten = need == Need::Writes || (need == Need::Asked && isFirstLook);
-  const bool wouldHearClose = rules_.network == Network::Tcp && !isHostDown(*job_, hostOf(peer));
+  const bool wouldHearClose =
+      rules_.network == Network::Tcp && !hasHostFallenSilent(*job_, hostOf(peer), madeAt_);
   // The need is asked again, as the peer may have sent its part just before it left.
   const bool hasGone = (hasWritten || wouldHearClose) && gotThrough(peer, Clock::now()) &&
                        segment_.state(peer).hasLeft() && needOf(peer) != Need::Nothing;

@@ -59,6 +59,7 @@ class NetworkWatch {
   Job* job_ = nullptr;
   std::vector<Link> links_;  // Among the group's hosts.
 
+  const TimePoint madeAt_ = Clock::now();
   TimePoint postedAt_;
   bool hasLooked_ = false;
   std::map<int, TimePoint> unansweredSince_;

@@ -14,6 +14,8 @@
 
 #include "core/record/file_header.h"
 #include "core/record/output_piece.h"
+#include "preload/files/contents.h"
+#include "preload/files/watch.h"
 #include "preload/time/timed_wait.h"
 
 extern "C" int __vfprintf_chk(FILE* stream, int flag, const char* format, va_list values);
@@ -45,6 +47,7 @@ void rotate(const char* fullPath) {
 }
 
 void appendPiece(const void* data, int64_t length, int64_t flags) {
+  const pgsim::preload::OwnCalls own;
   const int savedErrno = errno;
   const bool isStart = !startIsFull;
   const NameWith name(isStart ? "" : ".latest");
@@ -133,13 +136,13 @@ void pgsim_copy_output(const char* path) {
 }
 
 ssize_t write(int descriptor, const void* data, size_t length) {
-  const ssize_t written = PGSIM_NEXT(write)(descriptor, data, length);
+  const ssize_t written = pgsim::preload::writeToFile(descriptor, data, length);
   copyOutput(isStandard(descriptor), data, written, OutputPiece::kIsDirect);
   return written;
 }
 
 ssize_t writev(int descriptor, const iovec* parts, int count) {
-  const ssize_t written = PGSIM_NEXT(writev)(descriptor, parts, count);
+  const ssize_t written = pgsim::preload::writePartsToFile(descriptor, parts, count);
   for (ssize_t left = isStandard(descriptor) ? written : 0; left > 0; left -= parts++->iov_len) {
     copyOutput(true, parts->iov_base, left < ssize_t(parts->iov_len) ? left : parts->iov_len,
                OutputPiece::kIsDirect);
@@ -150,7 +153,7 @@ ssize_t writev(int descriptor, const iovec* parts, int count) {
 // libc's streams go round write().
 size_t fwrite(const void* data, size_t size, size_t count, FILE* stream) {
   copyOutput(isStandard(stream), data, size * count);
-  return PGSIM_NEXT(fwrite)(data, size, count, stream);
+  return pgsim::preload::writeToStream(data, size, count, stream);
 }
 
 int fputs(const char* text, FILE* stream) {

@@ -1,4 +1,6 @@
 // Sockets' time limits, and what the conductor needs to know of listeners and their clients.
+#include "preload/time/sockets.h"
+
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -105,6 +107,11 @@ bool isStream(int socket) {
 
 }  // namespace
 
+ssize_t pgsim::preload::readWithinLimit(int file, void* data, size_t size, const void* caller) {
+  const auto call = [&] { return PGSIM_NEXT(read)(file, data, size); };
+  return hintFor(file) ? withinLimit(file, SO_RCVTIMEO, 0, call, caller) : call();
+}
+
 #define PGSIM_LIMITED(option, flags, name, ...) \
   withinLimit(socket, option, flags, [&] { return PGSIM_NEXT(name)(socket, __VA_ARGS__); })
 
@@ -155,11 +162,6 @@ ssize_t recvfrom(int socket, void* data, size_t size, int flags, sockaddr* peer,
 
 ssize_t recvmsg(int socket, msghdr* message, int flags) {
   return PGSIM_LIMITED(SO_RCVTIMEO, flags, recvmsg, message, flags);
-}
-
-ssize_t read(int socket, void* data, size_t size) {
-  return hintFor(socket) ? PGSIM_LIMITED(SO_RCVTIMEO, 0, read, data, size)
-                         : PGSIM_NEXT(read)(socket, data, size);
 }
 
 // So does the server of torch_npu's ParallelStore, to see that it should stop.

@@ -1,11 +1,10 @@
-// /proc gives the machine's uptime and each process's start. A program that opens one of those
-// files after a leap gets a copy in the job's time.
+#include "preload/time/uptime.h"
+
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -39,8 +38,9 @@ Lag lagOfStart(const char* text) {
   return {space + 1, (clockPage().fileTimes.toJobTime(start) - start) / tick};
 }
 
-// If `file` is one of the two, and lags, its number comes to stand for the copy.
-int inJobTime(int file, const char* path) {
+}  // namespace
+
+int pgsim::preload::inJobTime(int file, const char* path) {
   if (file < 0 || std::strncmp(path, "/proc/", 6) != 0 || clockOffset() == 0) {
     return file;
   }
@@ -61,30 +61,4 @@ int inJobTime(int file, const char* path) {
     close(copy);
   }
   return file;
-}
-
-FILE* inJobTime(FILE* stream, const char* path) {
-  if (stream != nullptr) {
-    inJobTime(fileno(stream), path);
-  }
-  return stream;
-}
-
-}  // namespace
-
-#define PGSIM_OPEN(bits)                                                     \
-  int open##bits(const char* path, int flags, ...) {                         \
-    va_list rest;                                                            \
-    va_start(rest, flags);                                                   \
-    const mode_t mode = __OPEN_NEEDS_MODE(flags) ? va_arg(rest, mode_t) : 0; \
-    va_end(rest);                                                            \
-    return inJobTime(PGSIM_NEXT(open##bits)(path, flags, mode), path);       \
-  }                                                                          \
-  FILE* fopen##bits(const char* path, const char* mode) {                    \
-    return inJobTime(PGSIM_NEXT(fopen##bits)(path, mode), path);             \
-  }
-
-extern "C" {
-PGSIM_OPEN()
-PGSIM_OPEN(64)
 }

@@ -40,6 +40,12 @@ void bindEffects(py::module_& module) {
     Injector::instance().setEffect(
         kind, [effect](const Fault& fault, const void*) { effect(fault.json); });
   });
+  using Confirm = std::function<void()>;
+  module.def("set_worker_effect", [](std::function<void(std::string, Confirm)> effect) {
+    Injector::instance().setEffect(Injector::kOnAWorker, [effect](const Fault& fault, const void*) {
+      effect(fault.json, [receipt = fault.receipt] { receipt.confirm(); });
+    });
+  });
   module.def("break_device", &breakDevice, WithoutGil());
   module.def("corrupt", [](const at::Tensor& tensor, const py::dict& fields) {
     const Corruption corruption = faultFrom(fields).corruption.value();

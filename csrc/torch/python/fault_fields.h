@@ -27,7 +27,8 @@ inline Trigger triggerNamed(const std::string& name) {
                                {"gradient", Gradient},
                                {"collective", Collective},
                                {"comm_init", CommInit},
-                               {"timer", Timer}});
+                               {"timer", Timer},
+                               {"file", File}});
 }
 
 inline DeviceError deviceErrorNamed(const std::string& name) {
@@ -45,6 +46,7 @@ inline DeviceError deviceErrorNamed(const std::string& name) {
 inline FaultKind kindFrom(const pybind11::dict& fields) {
   using Acts = FaultKind::Acts;
   using Breaks = FaultKind::Breaks;
+  using Then = FaultKind::Then;
   return {
       .name = fields["kind"].cast<std::string>(),
       .acts = named<Acts>(fields["acts"].cast<std::string>(),
@@ -55,9 +57,14 @@ inline FaultKind kindFrom(const pybind11::dict& fields) {
       .breaks = named<Breaks>(fields["breaks"].cast<std::string>(), {{"rank", Breaks::Rank},
                                                                      {"link", Breaks::Link},
                                                                      {"host", Breaks::Host},
-                                                                     {"store", Breaks::Store}}),
+                                                                     {"store", Breaks::Store},
+                                                                     {"job", Breaks::Job}}),
       .order = fields["order"].cast<int>(),
-      .kills = fields["kills"].cast<bool>(),
+      .then = named<Then>(fields["then"].cast<std::string>(), {{"goes_on", Then::GoesOn},
+                                                               {"blocks", Then::Blocks},
+                                                               {"is_killed", Then::IsKilled},
+                                                               {"exits", Then::Exits},
+                                                               {"raises", Then::Raises}}),
       .needsTorch = fields["needs_torch"].cast<bool>(),
       .confirmsItself = fields["confirms_itself"].cast<bool>(),
   };
@@ -88,8 +95,13 @@ inline Fault faultFrom(const pybind11::dict& fields) {
   read("step", fault.step);
   read("phase", fault.phase);
   read("call", fault.call);
+  read("io", fault.io);
+  read("path", fault.path);
+  read("in_rank", fault.inRank);
+  read("in_worker", fault.inWorker);
   read("attempt", fault.attempt);
   read("after_index", fault.afterPlanIndex);
+  read("after_delay", fault.afterDelay);
   read("p", fault.chance);
   read("nth", fault.nth);
   read("times", fault.times);
@@ -100,6 +112,9 @@ inline Fault faultFrom(const pybind11::dict& fields) {
   read("gil", fault.holdsGil);
   read("between", fault.between);
   read("detect", fault.detect);
+  read("errno", fault.fileError);
+  read("stretch", fault.stretch);
+  read("helper", fault.helper);
   if (has("not_before_ns")) {
     fault.notBefore = TimePoint(Duration(fields["not_before_ns"].cast<int64_t>()));
   }

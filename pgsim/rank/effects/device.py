@@ -10,6 +10,7 @@ import torch
 from pgsim.native.extension import Fields
 from pgsim.rank.devices import adapter_for
 from pgsim.rank.effects.host import bring_hosts_down
+from pgsim.rank.effects.worker import strike_worker
 from pgsim.rank.simulation import Simulation
 
 
@@ -19,9 +20,13 @@ def install_effects(simulation: Simulation) -> None:
         "device_error": functools.partial(_break_device, simulation),
         "uce": functools.partial(_break_device, simulation),
         "host_down": functools.partial(bring_hosts_down, simulation.extension),
+        "power_loss": functools.partial(bring_hosts_down, simulation.extension),
     }
     for kind, effect in effects.items():
         simulation.extension.set_effect(kind, functools.partial(_apply, effect))
+    simulation.extension.set_worker_effect(
+        lambda fault, confirm: strike_worker(json.loads(fault), confirm)
+    )
 
 
 def _apply(effect: Callable[[Fields], None], fault: str) -> None:

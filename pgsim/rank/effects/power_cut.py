@@ -4,16 +4,19 @@ Otherwise a launcher would see the first death and send the rest SIGTERM, and th
 run on a dead host. It is a process of its own, as the rank that asks may be among the dead, or be
 ended by its launcher halfway.
 
-    python -I -S power_cut.py
+    python -I -S power_cut.py [POWER_LOSS_AS_JSON]
 
-It writes a line when it is ready, and then reads process ids, one to a line.
+It writes a line when it is ready, and then reads process ids, one to a line. The files lose their
+unsynced data before the first death, so no restart can come too early for that.
 """
 
 import contextlib
+import json
 import os
 import signal
 import sys
 import time
+from typing import Any
 
 # A thread in an uninterruptible call may never stop.
 SECONDS_TO_STOP = 5.0
@@ -38,6 +41,21 @@ def send(number: int, pids: list[int]) -> None:
             os.kill(pid, number)
 
 
+def lose_power(fault: dict[str, Any]) -> None:
+    sys.path.insert(0, os.path.abspath(os.path.join(__file__, *[os.pardir] * 4)))
+    from pgsim.rank.effects.storage.loss import PowerLoss
+    from pgsim.record import events
+    from pgsim.record.job_file import JobFile
+    from pgsim.record.log import log, own_run
+
+    run = own_run()
+    loss = PowerLoss(run, JobFile.read(run).storage_in(run), fault["lose"], fault["salt"])
+    try:
+        loss.strike(fault["host"], fault["now"])
+    except OSError as error:
+        log(events.Error(f"the power loss could not change a file: {error}", time=fault["now"]))
+
+
 def main() -> None:
     print(flush=True)
     # A line that its writer's death cut short would name some other process.
@@ -46,7 +64,11 @@ def main() -> None:
     deadline = time.monotonic() + SECONDS_TO_STOP
     while any(map(can_run, pids)) and time.monotonic() < deadline:
         time.sleep(0.001)
-    send(signal.SIGKILL, pids)
+    try:
+        for fault in sys.argv[1:]:
+            lose_power(json.loads(fault))
+    finally:
+        send(signal.SIGKILL, pids)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Installs the hooks that a fault needs, and no others."""
 
-from pgsim.faults.keys import PHASES
+from pgsim.faults.keys import FILE_CALLS, PHASES
 from pgsim.native.extension import Extension, Fields
 from pgsim.rank.moments import calls, phases, steps
 
@@ -22,6 +22,9 @@ def follow(extension: Extension, fault: Fields, *, in_plan: bool = False) -> Non
 def survey(extension: Extension, functions: list[str]) -> None:
     """Logs every moment at which a fault could fire."""
     extension.survey()
+    if FILE_CALLS in functions:
+        steps.count_steps(extension)
+        return
     for phase in PHASES:
         phases.follow(extension, phase)
     for function in functions:

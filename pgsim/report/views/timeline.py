@@ -3,13 +3,15 @@
 import functools
 import heapq
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from pgsim.base.secrets import Secrets
-from pgsim.base.words import counted
+from pgsim.base.words import counted, duration
 from pgsim.diagnosis.failures import describe_incident
+from pgsim.diagnosis.files import unfinished_write
 from pgsim.record.calls import Call
 from pgsim.record.history import History, Member
 from pgsim.record.processes import RankResult
@@ -18,6 +20,7 @@ from pgsim.report.views.terminal import plain
 
 _MAX_CALLS = 700_000
 _MAX_INCIDENTS_OF_A_RANK = 50
+_MAX_FILES_OF_A_RANK = 200
 _MAX_FOLDS = 24
 _SHORTEST_FOLD_SECONDS = 0.05
 _TIMEOUTS = ("timeout", "dump_signal")
@@ -27,6 +30,7 @@ _MARK_KINDS = {
     "dump_signal": "signal",
     "dismissed": "signal",
     "stopped": "signal",
+    "preempted": "signal",
 }
 _NO_SECRETS = Secrets()
 
@@ -42,7 +46,7 @@ class Mark(NamedTuple):
     time: float
     rank: int
     kind: str
-    """fault, timeout, error, signal, start, restart or end."""
+    """fault, timeout, error, signal, file, start, restart or end."""
     text: str
     is_bad: bool = False
 
@@ -144,9 +148,28 @@ def _marks_of(member: Member, shown: Callable[[str], str]) -> Iterator[Mark]:
         kind = "restart" if process.attempt > 1 else "start"
         yield Mark(member.start, rank, kind, f"rank {rank} started attempt {process.attempt}")
     yield from _incident_marks(member, shown)
+    yield from _file_marks(member, shown)
     if member.end == process.ended_seconds:
         text = f"rank {rank} ended {describe_end(process)}"
         yield Mark(member.end, rank, "end", text, is_bad=process.exit_code != 0)
+
+
+def _file_marks(member: Member, shown: Callable[[str], str]) -> Iterator[Mark]:
+    files, unfinished = member.files, unfinished_write(member)
+    deeds = [(read.time, f"read {read.path}") for read in files.reads]
+    for write in files.writes:
+        if write is unfinished:
+            deeds.append((write.start, f"began to write {write.path}, and never closed it"))
+        elif write.end is not None and write.end != math.inf:
+            deeds.append(
+                (write.start, f"wrote {write.path} in {duration(write.end - write.start)}")
+            )
+    for trouble in files.troubles:
+        how = f"failed to {trouble.io}" if trouble.error else f"waited to {trouble.io}"
+        deeds.append((trouble.time, f"{how} {trouble.path}"))
+    # The last ones are nearest to whatever ended the process.
+    for time, deed in sorted(deeds)[-_MAX_FILES_OF_A_RANK:]:
+        yield Mark(time, member.rank, "file", shown(f"rank {member.rank} {deed}"))
 
 
 def describe_end(process: RankResult) -> str:

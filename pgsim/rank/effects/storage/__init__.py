@@ -1,0 +1,1 @@
+"""What a power loss does to files. It needs only the standard library, as power_cut.py does."""
