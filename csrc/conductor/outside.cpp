@@ -4,12 +4,14 @@
 #include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
 #include <linux/unix_diag.h>
+#include <netinet/tcp.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
 #include <algorithm>
 #include <cstring>
+#include <span>
 #include <sstream>
 
 #include "core/base/descriptor.h"
@@ -77,6 +79,32 @@ std::optional<uint64_t> peerOfUnixSocket(uint64_t inode) {
     return std::nullopt;
   }
   return answer.attribute.rta_type == UNIX_DIAG_PEER ? answer.peer : 0;
+}
+
+// The listener that has yet to accept this socket's connection, or zero.
+uint64_t listenerOfUnixSocket(uint64_t inode) {
+  const Descriptor kernel(socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+  const struct {
+    nlmsghdr header;
+    unix_diag_req request;
+  } question{{sizeof question, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST | NLM_F_DUMP, 0, 0},
+             {AF_UNIX, 0, 0, 1u << TCP_LISTEN, 0, UDIAG_SHOW_ICONS, {~0u, ~0u}}};
+  send(kernel.get(), &question, sizeof question, 0);
+  alignas(nlmsghdr) char answers[32 << 10];
+  for (ssize_t left; (left = recv(kernel.get(), answers, sizeof answers, MSG_DONTWAIT)) > 0;) {
+    for (auto* answer = reinterpret_cast<nlmsghdr*>(answers);
+         NLMSG_OK(answer, left) && answer->nlmsg_type == SOCK_DIAG_BY_FAMILY;
+         answer = NLMSG_NEXT(answer, left)) {
+      auto* listener = static_cast<unix_diag_msg*>(NLMSG_DATA(answer));
+      auto* queue = reinterpret_cast<rtattr*>(listener + 1);
+      const std::span clients(static_cast<uint32_t*>(RTA_DATA(queue)),
+                              RTA_PAYLOAD(queue) / sizeof(uint32_t));
+      if (queue->rta_type == UNIX_DIAG_ICONS && std::ranges::count(clients, inode) != 0) {
+        return listener->udiag_ino;
+      }
+    }
+  }
+  return 0;
 }
 
 // The table gives the port in hexadecimal, after a colon.
@@ -236,7 +264,10 @@ Outside::Answer Outside::ofFile(const std::string& link, const std::string& targ
 Outside::Answer Outside::ofUnixSocket(uint64_t inode) const {
   const auto peer = peerOfUnixSocket(inode);
   if (peer == 0u) {
-    return {{Odds::Likely, "a peer on a Unix socket"}};
+    // A worker that is stopped leaves its rank's connection in the queue.
+    const uint64_t listener = listenerOfUnixSocket(inode);
+    const bool isInside = listener != 0 && isHeld(socketNamed(listener), kAnyMode);
+    return isInside ? std::nullopt : Answer({Odds::Likely, "a peer on a Unix socket"});
   }
   if (!peer || isHeld(socketNamed(*peer), kAnyMode)) {
     return std::nullopt;

@@ -39,7 +39,7 @@ LOADER = """
 
 
 def test_the_grace_ends_in_sigkill_and_the_requeued_job_is_spared(run_job, script):
-    fault = "preempt signal=USR1 to=ranks grace=2m op=barrier rank=0"
+    fault = "preempt signal=USR1 to=ranks grace=2m after=1m"
     run = run_job(script(IDLER), world_size=2, restarts=1, faults=fault)
     assert (run.exit_code, run.attempts) == (0, 2), run.output
     assert sorted(re.findall(r"SIG\w+ on \d", run.output)) == ["SIGUSR1 on 0", "SIGUSR1 on 1"]
@@ -51,7 +51,7 @@ def test_the_grace_ends_in_sigkill_and_the_requeued_job_is_spared(run_job, scrip
 
 @pytest.mark.slow
 def test_torchrun_cuts_a_long_grace_to_its_own_30_seconds(run_job, script):
-    run = run_job(*TORCHRUN, script(IDLER), faults="preempt to=command grace=5m op=barrier rank=0")
+    run = run_job(*TORCHRUN, script(IDLER), faults="preempt to=command grace=5m after=1m")
     assert (run.outcome, run.diagnosis.cause) == ("failed", "preempted"), run.output
     notice = run.faults[0].firings[0].seconds
     assert 30 <= min(rank.ended_seconds for rank in run.ranks) - notice < 60
