@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pgsim.guard.internevo import llm_timeout
     from pgsim.job.replay import replay
     from pgsim.job.supervisor import run
+    from pgsim.production.diagnose import diagnose
     from pgsim.report.run import Run, RunError
     from pgsim.report.stored import load
     from pgsim.search.explore import explore
@@ -29,6 +30,7 @@ __all__ = [
     "SimulatedProcessGroup",
     "UsageError",
     "__version__",
+    "diagnose",
     "explore",
     "llm_timeout",
     "load",
@@ -46,6 +48,7 @@ _HOMES = {
     "SimulatedProcessGroup": "pgsim.SimulatedProcessGroup",
     "UsageError": "pgsim.base.errors",
     "__version__": "pgsim.base.version",
+    "diagnose": "pgsim.production.diagnose",
     "explore": "pgsim.search.explore",
     "llm_timeout": "pgsim.guard.internevo",
     "load": "pgsim.report.stored",

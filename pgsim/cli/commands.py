@@ -141,6 +141,24 @@ app.command(context_settings={"allow_interspersed_args": False})(explore)
 
 
 @app.command()
+def diagnose(
+    folder: Annotated[
+        str, typer.Argument(metavar="DIR", help="A real job's dumps and logs.", show_default=False)
+    ],
+    out: shared.Out = None,
+) -> None:
+    """Name the ranks behind a real job's hang, and write a plan that gives the same failure.
+
+    It reads flight recorder dumps, as pickle or JSON, and needs no torch. Exits with 2 if there is
+    nothing to read.
+    """
+    from pgsim.production.diagnose import diagnose
+    from pgsim.report.summary import summarize
+
+    print(summarize(diagnose(folder, out=out)), end="")
+
+
+@app.command()
 def demo() -> None:
     """Hang one rank of a 4-rank job, and watch torch's watchdog end it."""
     from pgsim.cli.demo import run_demo

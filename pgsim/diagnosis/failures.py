@@ -1,6 +1,6 @@
 """Tells a rank that failed by itself from one that gave up on another."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from pgsim.base.words import first_line, named
@@ -13,12 +13,14 @@ EXCEPTION = Cause("exception", is_direct=True)
 SIGNAL = Cause("signal", is_direct=True)
 EXIT = Cause("exit", is_direct=True)
 PREEMPTED = Cause("preempted", is_direct=True)
+DEVICE_ERROR = Cause("device_error", is_direct=True)
+STUCK_WATCHDOG = Cause("stuck_watchdog", is_direct=True)
 LINK = Cause("link", is_direct=True, bug="a link fails")
 # Whatever else a rank was doing, these are its own.
 _BREAKDOWNS: dict[IncidentKind, Cause] = {
-    "device_failed": Cause("device_error", is_direct=True),
+    "device_failed": DEVICE_ERROR,
     "comm_failed": Cause("comm_error", is_direct=True),
-    "stuck_watchdog": Cause("stuck_watchdog", is_direct=True),
+    "stuck_watchdog": STUCK_WATCHDOG,
 }
 _CAUSES: dict[IncidentKind, Cause] = {
     **_BREAKDOWNS,
@@ -83,6 +85,15 @@ def own_failure(round_: Round) -> OwnFailure | None:
     ]
     hosts = tuple(sorted({host for incident, _ in alike for host in incident.hosts}))
     return OwnFailure(first._replace(hosts=hosts), sorted(rank for _, rank in alike))
+
+
+def breakdowns(round_: Round, counts: Callable[[int, Incident], bool]) -> list[Finding]:
+    """One for each sort, with all the ranks on which it was the first thing to go wrong."""
+    alike: dict[IncidentKind, OwnFailure] = {}
+    for rank, member in sorted(round_.members.items()):
+        if (first := first_incident(member)) and first.kind in _BREAKDOWNS and counts(rank, first):
+            alike.setdefault(first.kind, OwnFailure(first, [])).ranks.append(rank)
+    return [failure.finding for failure in alike.values()]
 
 
 def preemption(round_: Round, alarm: float) -> Finding | None:

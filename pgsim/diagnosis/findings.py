@@ -52,6 +52,8 @@ class Diagnosis:
     summary: str = "unknown: the record is not whole"
     cause: Cause = UNKNOWN
     findings: list[Finding] = field(default_factory=list)
+    confidence: str | None = None
+    """For dumps: certain, likely or possible."""
 
 
 def rank_calls(calls: Iterable[Call]) -> list[RankCall]:

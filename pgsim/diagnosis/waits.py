@@ -1,6 +1,7 @@
 """Who waits for whom at one moment, and where those waits lead."""
 
 import graphlib
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from pgsim.base.words import named
@@ -28,6 +29,7 @@ class _Edge:
 class WaitGraph:
     def __init__(self, round_: Round, time: float, ranks_ever: set[int]) -> None:
         self._round, self._time, self._ranks_ever = round_, time, ranks_ever
+        self._lacking: dict[object, bool] = {}
         open_calls = [call for member in round_.members.values() for call in self._open(member)]
         # A rank that is leaving waits for all, and that says nothing of who is at fault.
         self.calls = [call for call in open_calls if call.site.op != _LEAVING] or open_calls
@@ -35,6 +37,8 @@ class WaitGraph:
         self._blocked = {
             call.rank for call in self.calls if self._stage(call) in (Stage.CALLED, Stage.ENTERED)
         }
+        # Each of a thousand ranks would otherwise look at all the others, to the same end.
+        self._awaited: dict[object, tuple[int, ...]] = {}
         edges = (_Edge(call, self._awaited_by(call)) for call in self.calls)
         self._edges = [edge for edge in edges if edge.on]
 
@@ -68,11 +72,11 @@ class WaitGraph:
             Wait(call, list(on)) for on, calls in by_target.items() for call in rank_calls(calls)
         ]
 
-    def finding(self) -> Finding | None:
+    def finding(self, passing_over: Collection[int] = ()) -> Finding | None:
         if not self.calls:
             return None
         since = min(call.issued for call in self.calls)
-        if roots := self.roots:
+        if roots := [rank for rank in self.roots if rank not in passing_over]:
             cause, summary, culprits = self._explain_roots(roots)
         elif cycle := self._cycle():
             cause, summary, culprits = self._explain_cycle(cycle)
@@ -111,19 +115,23 @@ class WaitGraph:
         return calls
 
     def _lacks_a_party(self, call: Call) -> bool:
-        meeting = self._round.meetings.get(call.meeting, {})
-        stages = [self._stage(meeting.get(rank)) for rank in call.parties]
-        return not stages or Stage.ABSENT in stages or Stage.HELD in stages
+        if call.meeting not in self._lacking:
+            meeting = self._round.meetings.get(call.meeting, {})
+            stages = {self._stage(meeting.get(rank)) for rank in call.parties}
+            self._lacking[call.meeting] = not stages or bool(stages & {Stage.ABSENT, Stage.HELD})
+        return self._lacking[call.meeting]
 
     def _awaited_by(self, call: Call) -> tuple[int, ...]:
         if (stage := self._stage(call)) not in (Stage.CALLED, Stage.ENTERED):
             return ()
         meeting = self._round.meetings.get(call.meeting, {})
+        if (key := (call.meeting, stage)) not in self._awaited:
+            behind = (rank for rank in call.parties if self._stage(meeting.get(rank)) < stage)
+            self._awaited[key] = tuple(behind)
         return tuple(
             rank
-            for rank in call.parties
-            if self._stage(meeting.get(rank)) < stage
-            and (rank in meeting or self._would_be_on_record(rank, call))
+            for rank in self._awaited[key]
+            if rank in meeting or self._would_be_on_record(rank, call)
         )
 
     def _would_be_on_record(self, rank: int, call: Call) -> bool:
@@ -138,7 +146,11 @@ class WaitGraph:
             return SILENT_DEVICE, text, roots
         edge = min(
             (edge for edge in self._edges if set(edge.on) & set(roots)),
-            key=lambda edge: edge.call.issued,
+            # Dumps do not show which send belongs to which receive, so a collective says more.
+            key=lambda edge: (
+                self._round.is_from_dumps and edge.call.is_transfer,
+                edge.call.issued,
+            ),
         )
         callers = sorted(self._round.meetings[edge.call.meeting].keys() - roots)
         if len(callers) < len(roots) and all(map(self._has_finished, roots)):
@@ -174,6 +186,8 @@ class WaitGraph:
             return f"{it} made that call on a group of {named(elsewhere)}"
         if stack := self._stack_of(rank):
             return f"{it} was {describe_place(stack)}"
+        if not earlier and self._round.is_from_dumps:
+            return f"{it} had no unfinished call"  # Which is all that some dumps hold.
         return f"its last call was {describe(earlier[-1])}" if earlier else f"{it} made no call"
 
     def _cycle(self) -> list[int]:

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from pgsim.base import values
 from pgsim.base.errors import UsageError
 from pgsim.vendors import VENDORS
-from pgsim.vendors.simulated import DEVICE_COUNT, DEVICE_MEMORY, NETWORK
+from pgsim.vendors.simulated import DEVICE_COUNT, DEVICE_MEMORY, FULL_SIZE, NETWORK
 
 
 @dataclass(frozen=True)
@@ -150,6 +150,14 @@ class JobOptions:
         values.byte_size,
         variable=DEVICE_MEMORY,
     )
+    full_size: bool = _option(
+        False,
+        "--full-size",
+        "",
+        "Run a real configuration: large floating-point tensors hold no values.",
+        form="switch",
+        variable=FULL_SIZE,
+    )
     clock: str = _option(
         "",
         "--clock",
@@ -214,7 +222,9 @@ class JobOptions:
         """Those that are given of the options of the simulated devices."""
         pairs = ((DECLARATIONS[name], value) for name, value in vars(self).items())
         return {
-            option: str(value) for option, value in pairs if option.variable and value is not None
+            option: str(value)
+            for option, value in pairs
+            if option.variable and value is not None and value is not False
         }
 
 

@@ -29,6 +29,11 @@ def replay(folder: PathLike, *, out: PathLike | None = None, echo: bool = False)
 
 
 def request_to_repeat(earlier: Run, out: PathLike | None) -> Request:
+    if earlier.dumps:
+        advice = f"; run {earlier.reproduction}" if earlier.reproduction else ""
+        raise UsageError(
+            f"{str(earlier.folder)!r} is a diagnosis of dumps, with no command{advice}"
+        )
     if out is not None and Path(out).resolve().is_relative_to(earlier.folder.resolve()):
         raise UsageError(f"out is {str(out)!r}, in the run to replay; expected another folder")
     folder = RunFolder(earlier.folder)

@@ -150,6 +150,8 @@ def _require_to_agree(options: JobOptions, plan: Plan, environment: Mapping[str,
         parse_option("devices", str(options.devices), values.whole_number(1, vendor.max_devices))
     for fault in plan.faults:
         fault.require_possible_on(vendor.device, hardware=options.hardware)
+        if options.full_size and fault.trigger == "gradient":
+            fault.refuse("with --full-size a gradient may have no values to corrupt")
     if options.network is not None:
         parse_option(
             f"network on the {vendor.device}", options.network, values.one_of(vendor.networks)

@@ -17,6 +17,7 @@ from pgsim.faults.spec import FaultInput
 from pgsim.job.clock import JobClock
 from pgsim.job.environment import job_environment
 from pgsim.job.hang import find_stuck_ranks
+from pgsim.job.host_memory import guarding_memory
 from pgsim.job.out_folder import open_run_folder, unwritable
 from pgsim.job.relay import Outlet, OutputLog, OutputRelay, outlets_to_own_streams
 from pgsim.job.request import PathLike, Request, make_request
@@ -161,6 +162,10 @@ def _run_to_end(
         finally:
             tree.end()
 
+    def end_greedy_job(reason: str) -> None:
+        log(events.Error(reason), folder)
+        tree.end()
+
     def say(line: str) -> None:
         for outlet in outlets[-1:]:
             with contextlib.suppress(OSError):
@@ -179,12 +184,19 @@ def _run_to_end(
     ):
         log(events.Keeper(pid=tree.root), folder)
         clock.conduct(folder, tree.root, request.options.deadline, end_hung_job)
-        interrupt = _wait_unless_interrupted(tree)
+        with guarding_memory(tree.root, end_greedy_job, _advice_on_memory(request)):
+            interrupt = _wait_unless_interrupted(tree)
         return_code, seconds = tree.wait(), time.monotonic() - started
     if return_code != 0 or stuck is not None:
         clock.explain_failure(folder)
     status = return_code if return_code >= 0 else 128 - return_code
     return Ending(status, interrupt, seconds, clock.skipped_seconds, stuck)
+
+
+def _advice_on_memory(request: Request) -> str:
+    if request.options.full_size:
+        return "build the model on the meta device or on the accelerator, or use fewer ranks"
+    return "pass --full-size, with which large tensors take none, or use fewer ranks"
 
 
 def _wait_unless_interrupted(tree: ProcessTree) -> int | None:

@@ -10,13 +10,13 @@ from pgsim.vendors import VENDORS
 
 _TIMEOUTS = ["Watchdog caught collective operation timeout"]
 _TIMEOUTS += [pattern for vendor in VENDORS for pattern in vendor.timeout_messages]
-_ALARMS: dict[IncidentKind, str] = {
+ALARMS: dict[IncidentKind, str] = {
     "timeout": "|".join(_TIMEOUTS),
     "dump_signal": "(?:Received a|Observed flight recorder) dump signal",
     "stuck_watchdog": "watchdog got stuck for",
     "watchdog_error": "watchdog thread terminated with exception",
 }
-_PATTERNS = {kind: re.compile(f"(?:{start}).*".encode()) for kind, start in _ALARMS.items()}
+_PATTERNS = {kind: re.compile(f"(?:{start}).*".encode()) for kind, start in ALARMS.items()}
 
 
 def alarms_in(path: Path) -> Iterator[tuple[int, IncidentKind, str]]:

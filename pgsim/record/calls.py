@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -17,10 +17,11 @@ _CONNECTING = 1 << 7
 _REDUCTIONS = ("sum", "avg", "product", "min", "max", "band", "bor", "bxor", "premul_sum")
 
 
-class Group(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Group:
     key: str
     label: str
-    members: tuple[int, ...]
+    members: tuple[int, ...] = field(hash=False)
 
 
 class Site(NamedTuple):

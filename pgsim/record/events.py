@@ -150,6 +150,8 @@ class TracedGroup(Event):
     key: str
     label: str
     members: list[int]
+    span: list[int] | None = None
+    """The arguments of a `range`, in place of `members`. Each rank logs each of its groups."""
 
 
 @dataclass

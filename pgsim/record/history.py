@@ -75,6 +75,8 @@ class Member:
     """By the number of an optimizer's elements, a key that its replicas on other ranks share."""
     weights_uses: list[WeightsUse] = field(default_factory=list)
     files: FileUses = field(default_factory=FileUses)
+    first_unseen: Call | None = None
+    """The first call whose end its watchdog missed, though its peers show that it ended."""
 
     @property
     def is_last_of_its_process(self) -> bool:
@@ -94,6 +96,9 @@ class Member:
 @dataclass(eq=False)
 class Round:
     members: dict[int, Member]
+    is_from_dumps: bool = False
+    undumped: list[int] = field(default_factory=list)
+    """The ranks that such a round has no dump of."""
 
     @property
     def attempt(self) -> int:

@@ -47,6 +47,8 @@ class RankResult:
     ended_seconds: float | None = None
     folder: Path | None = field(default=None, repr=False, compare=False)
     """The run's."""
+    peak_device_bytes: int | None = None
+    """The most that its allocator held on one simulated device."""
 
     @property
     def output_file(self) -> Path | None:
@@ -132,6 +134,7 @@ def _result_of(
         started_seconds=state.seconds(process.events[0]),
         ended_seconds=state.seconds(end) if end else None,
         folder=folder.path if folder else None,
+        peak_device_bytes=state.peak_bytes.get(process.pid),
     )
 
 

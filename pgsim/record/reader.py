@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 
@@ -48,9 +49,17 @@ def read_history(folder: RunFolder, state: JobState, end: float) -> History:
     return History(rounds, end)
 
 
+@functools.lru_cache(maxsize=1024)
+def _range_of(*span: int) -> tuple[int, ...]:
+    """All ranks share one, so that comparing their groups takes no time."""
+    return tuple(range(*span))
+
+
 def _tables_of(process: Process) -> tuple[dict[int, Group], dict[int, Caller]]:
     groups = {
-        event.number: Group(event.key, event.label, tuple(event.members))
+        event.number: Group(
+            event.key, event.label, _range_of(*event.span) if event.span else tuple(event.members)
+        )
         for event in process.all(events.TracedGroup)
     }
     callers = {

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
 from pgsim.base.secrets import Secrets
-from pgsim.record.counters import Counters, create_counters, read_counters
+from pgsim.record.counters import Count, Counters, create_counters, read_counters
 from pgsim.record.events import AttemptKeeper, Event, Keeper, Scheduler
 from pgsim.record.folder import RunFolder
 from pgsim.record.log import read_events
@@ -40,6 +40,12 @@ class JobState:
     @property
     def keeper(self) -> int | None:
         return next((event.pid for event in self.all(Keeper)), None)
+
+    @functools.cached_property
+    def peak_bytes(self) -> dict[int, int]:
+        """By process, on its fullest device."""
+        peaks = sorted(self.counters.by_keys(Count.PEAK_BYTES).items(), key=lambda pair: pair[1])
+        return {pid: size for (pid, _), size in peaks}
 
     @functools.cached_property
     def schedulers(self) -> set[int]:

@@ -1,12 +1,9 @@
 """Turns what a job left in its folder into the report."""
 
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import psutil
-
-from pgsim.base.words import byte_size, counted
+from pgsim.base.words import counted
 from pgsim.diagnosis.files import damaged_reads
 from pgsim.diagnosis.findings import Diagnosis
 from pgsim.diagnosis.hazards import FirstLaunch, hazards_in
@@ -17,10 +14,11 @@ from pgsim.record import events
 from pgsim.record.counters import Count
 from pgsim.record.folder import RunFolder
 from pgsim.record.history import History
-from pgsim.record.processes import RankResult, rank_results, signal_name
+from pgsim.record.processes import rank_results, signal_name
 from pgsim.record.reader import read_history
 from pgsim.record.state import JobState, distinct
 from pgsim.report.firings import fault_results
+from pgsim.report.memory import notes_on_memory
 from pgsim.report.run import Run
 from pgsim.report.storage import notes_on_power_losses
 from pgsim.report.verdict import Ending, judge
@@ -69,7 +67,7 @@ def conclude(
             *(hazards_in(history, launches) if are_in_step else []),
             *notes_on_power_losses(state),
             *distinct(damaged_reads(history, diagnosis.findings)),
-            *_notes_on_memory(state, ranks),
+            *notes_on_memory(state, ranks, setup["options"]),
             *_notes_on_races(state, ignored),
         ],
         races=races,
@@ -85,18 +83,3 @@ def _notes_on_races(state: JobState, ignored: int) -> Iterator[str]:
         yield f"a known race was passed over: {known}"
     if unlogged := count_unlogged(state):
         yield f"the record had no room for {unlogged} more pairs of stacks that race"
-
-
-def _notes_on_memory(state: JobState, ranks: list[RankResult]) -> list[str]:
-    """Device memory is the host's, and the kernel grants more of it than there is."""
-    attempts = {rank.pid: rank.attempt for rank in ranks}
-    totals: Counter[int] = Counter()
-    for (pid, _), size in state.counters.by_keys(Count.PEAK_BYTES).items():
-        totals[attempts.get(pid, 1)] += size
-    held, there = max(totals.values(), default=0), psutil.virtual_memory().total
-    if held <= there:
-        return []
-    return [
-        f"the devices held {byte_size(held)} and this machine has {byte_size(there)}; a job that "
-        "writes to that much is killed for the machine's lack of memory, and not the devices'"
-    ]

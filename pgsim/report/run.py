@@ -89,6 +89,10 @@ class Run:
     """From the middle of `output`."""
     races: list[Race] = dataclasses.field(default_factory=list)
     """One for each pair of source lines, without those that `ignore_races` matches."""
+    dumps: str | None = None
+    """The folder that `diagnose` read. If it is set, pgsim ran no job."""
+    reproduction: str | None = None
+    """The command with which the plan of `diagnose` gives the same failure."""
 
     @property
     def fails_only_for_races(self) -> bool:

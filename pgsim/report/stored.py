@@ -72,6 +72,7 @@ def _find_folder(path: Path) -> RunFolder:
     if not folder.is_run and not folder.report.is_file():
         inside = sorted(mark.parent for mark in path.glob("*/report.json"))
         hint = f". The last in it is {str(inside[-1])!r}" if inside else ""
+        hint = hint or ". For a real job's dumps, use `pgsim diagnose`"
         raise UsageError(f"{str(path)!r} holds no run; {advice}{hint}")
     return folder
 

@@ -39,10 +39,11 @@ def summarize(run: Run, *, with_folder: bool = True, is_whole: bool = True) -> s
     lines = [
         _describe_ending(run) if is_whole else so_far,
         *_few(faults, 2 * _MAX_LINES_OF_A_KIND),
-        *(_describe_hang(run) if run.outcome == "hung" else _few(_describe_ranks(run))),
+        *_describe_fates(run),
         *_describe_diagnosis(run.diagnosis, run.attempts),
         *describe_races(run.races),
         *warnings_of(run),
+        *([f"to give your job the same failure: {run.reproduction}"] if run.reproduction else []),
     ]
     if with_folder and RunFolder(run.folder).report.exists():
         lines.append(f"the report is in {run.folder}")
@@ -65,6 +66,8 @@ def why_it_fails(run: Run) -> str:
 
 def warnings_of(run: Run) -> Iterator[str]:
     """What a reader must know besides the outcome, the faults and the diagnosis."""
+    if (confidence := run.diagnosis.confidence) and run.diagnosis.culprits:
+        yield f"  it is {confidence} that the cause lies with {named(run.diagnosis.culprits)}"
     if run.outcome == "failed" and not run.command_exit_code and not run.interrupted_by:
         yield "  every rank failed, but the command exited with 0; a pipe may hide its status"
     if not vendor_of(run.options["device"]).has_device:
@@ -106,7 +109,16 @@ def _shortened(line: str) -> str:
     return line if len(line) <= _LONGEST_LINE else first_line(line, _LONGEST_LINE)
 
 
+def _describe_fates(run: Run) -> Iterable[str]:
+    if run.dumps:
+        return []
+    return _describe_hang(run) if run.outcome == "hung" else _few(_describe_ranks(run))
+
+
 def _describe_ending(run: Run) -> str:
+    if run.dumps:
+        state = "the job had hung" if run.outcome == "hung" else "every call had completed"
+        return f"by what {named(rank.rank for rank in run.ranks)} left in {run.dumps}, {state}"
     text = f"the job was interrupted by {run.interrupted_by}"
     if not run.interrupted_by:
         text = f"the job {run.outcome}"

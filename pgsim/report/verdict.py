@@ -119,7 +119,7 @@ def _errors_of_the_simulation(state: JobState, allowed: Sequence[str]) -> Iterat
     for failure in state.all(events.HostMemoryFailed)[:1]:
         yield (
             f"this machine had no memory for {byte_size(failure.bytes)}, though the simulated "
-            "device had room. Fix: use a smaller model, or fewer ranks"
+            "device had room. Fix: use a smaller model, fewer ranks or --full-size"
         )
     for name in distinct(event.name for event in state.all(events.Unsimulated)):
         if name not in allowed:

@@ -78,6 +78,8 @@ def explore(
             f"explore has no option {name!r}; expected {choices_for(name, DECLARATIONS)}"
         )
     request = make_request(command, seed=seed, cwd=cwd, env=env, **job_options)
+    if request.options.full_size and same is not None:
+        raise UsageError("same is given with --full-size, whose values are dropped; expected one")
     check_line = [check] if isinstance(check, str) else []
     secrets = Secrets.of([*request.command, *check_line], request.environment)
     judge = _make_judge(property, same, check, secrets)

@@ -24,6 +24,8 @@ def run_cleanly(
     """Call it first. If the two runs share a checkpoint after all, the fault then never fires."""
     if options["expect"] != "completed":
         raise UsageError(f"expect is {options['expect']!r}; expected completed, as same is given")
+    if options.get("full_size"):
+        raise UsageError("same is given with full_size, whose values are dropped; expected one")
     folders: pytest.TempPathFactory = item._request.getfixturevalue("tmp_path_factory")
     if isinstance(original := item.funcargs.get("tmp_path"), Path):
         copy = shutil.copytree(original, folders.mktemp("clean") / "tmp", symlinks=True)

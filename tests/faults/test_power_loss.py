@@ -71,7 +71,7 @@ def after_a_loss(tmp_path):
         create_state(folder)
         for path, text in before.items():
             (folder.scratch / path).write_text(text)
-        settings = f"3 1 0 0 0 0 1000\n+{folder.scratch}/\n-{folder.job}/"
+        settings = f"3 1 0 0 0 0 1000 0\n+{folder.scratch}/\n-{folder.job}/"
         variables = {"LD_PRELOAD": preload, "PGSIM_JOB": folder.job, "PGSIM_FILES": settings}
         command = [sys.executable, "-I", "-S", "-c", RUNNER, json.dumps(program)]
         subprocess.run(command, cwd=folder.scratch, env={**os.environ, **variables}, check=True)

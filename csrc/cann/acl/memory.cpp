@@ -3,6 +3,7 @@
 
 #include "cann/context/context.h"
 #include "core/device/copies.h"
+#include "core/device/full_size.h"
 
 using namespace pgsim;
 using namespace pgsim::cann;
@@ -40,26 +41,26 @@ aclError aclrtGetMemInfo(aclrtMemAttr, size_t* free, size_t* total) {
 // Unlike CUDA's, these two wait for no stream.
 aclError aclrtMemcpy(void* to, size_t, const void* from, size_t bytes, aclrtMemcpyKind) {
   noteCopyByHost(to, from, bytes);
-  std::memmove(to, from, bytes);
+  copyBytes(to, from, bytes);
   return errorOf(currentDevice());
 }
 
 aclError aclrtMemset(void* to, size_t, int32_t value, size_t bytes) {
   noteCopyByHost(to, nullptr, bytes);
-  std::memset(to, value, bytes);
+  fillBytes(to, value, bytes);
   return errorOf(currentDevice());
 }
 
 aclError aclrtMemcpyAsync(void* to, size_t, const void* from, size_t bytes, aclrtMemcpyKind,
                           aclrtStream stream) {
   noteCopy(resolve(stream).stream, to, from, bytes);
-  resolve(stream).stream.launchBrief([=] { std::memmove(to, from, bytes); });
+  resolve(stream).stream.launchBrief([=] { copyBytes(to, from, bytes); });
   return ACL_SUCCESS;
 }
 
 aclError aclrtMemsetAsync(void* to, size_t, int32_t value, size_t bytes, aclrtStream stream) {
   noteCopy(resolve(stream).stream, to, nullptr, bytes);
-  resolve(stream).stream.launchBrief([=] { std::memset(to, value, bytes); });
+  resolve(stream).stream.launchBrief([=] { fillBytes(to, value, bytes); });
   return ACL_SUCCESS;
 }
 

@@ -14,12 +14,15 @@ bool Batch::take(const CollectiveEffect& effect, int rank, int size) {
   const bool onInput = effect.corruption->in == Corruption::In::Input;
   std::vector<Buffer> buffers;
   for (const Collective& call : collectives) {
+    if (movesNoValues(call, size)) {
+      continue;
+    }
     buffers.push_back({onInput ? const_cast<void*>(call.input) : call.output,
                        onInput ? inputCountOf(call, rank, size) : outputCountOf(call, rank, size),
                        call.type});
   }
   for (const Transfer& call : transfers) {
-    if (onInput == (call.direction == Transfer::Direction::Send)) {
+    if (onInput == (call.direction == Transfer::Direction::Send) && !movesNoValues(call)) {
       buffers.push_back({call.data, call.count, call.type});
     }
   }

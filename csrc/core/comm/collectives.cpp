@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/device/full_size.h"
 #include "core/device/memory_map.h"
 #include "core/numerics/corruption.h"
 #include "core/numerics/inspect.h"
@@ -68,6 +69,12 @@ size_t outputCountOf(const Collective& collective, int rank, int size) {
   return reads * collective.count * (pattern.reduces || pattern.writers == Who::Root ? 1 : size);
 }
 
+bool movesNoValues(const Collective& collective, int size) {
+  const size_t most = std::max(inputCountOf(collective, collective.root, size),
+                               outputCountOf(collective, collective.root, size));
+  return isFloating(collective.type) && dropsFloats(most * widthOf(collective.type));
+}
+
 CollectiveRunner::CollectiveRunner(Endpoint& endpoint, uint64_t firstRound)
     : endpoint_(endpoint), roundsFinished_(firstRound) {
   signature_.sequence = firstRound;
@@ -106,6 +113,11 @@ bool CollectiveRunner::run(const Collective& collective) {
   }
   const size_t shares = patternOf(collective.kind).sharePerPeer ? endpoint_.size() : 1;
   const size_t perChunk = kSlotBytes / width / shares;
+  if (movesNoValues(collective, endpoint_.size())) {
+    // One round more than the ring holds keeps a rank from running ahead, as all of them would.
+    return runWithoutValues(collective,
+                            std::min((collective.count - 1) / perChunk, kSlotCount) + 1);
+  }
   for (size_t first = 0; first < collective.count; first += perChunk) {
     const Chunk chunk{first, std::min(perChunk, collective.count - first)};
     const bool twoRounds = collective.kind == CollectiveKind::AllReduce && endpoint_.size() > 2 &&
@@ -121,6 +133,18 @@ bool CollectiveRunner::run(const Collective& collective) {
       inspectOutput(collective, chunk);
     }
   }
+  return true;
+}
+
+bool CollectiveRunner::runWithoutValues(const Collective& collective, size_t rounds) {
+  for (size_t done = 0; done < rounds; ++done) {
+    if (!moveChunk(collective, {0, 0})) {
+      return false;
+    }
+  }
+  const std::shared_lock writing(pageWriters());
+  const size_t count = outputCountOf(collective, endpoint_.rank(), endpoint_.size());
+  dropValues(collective.output, count * widthOf(collective.type));
   return true;
 }
 

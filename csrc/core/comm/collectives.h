@@ -36,6 +36,9 @@ Signature signatureOf(const Collective& collective, uint64_t sequence = 0);
 size_t inputCountOf(const Collective& collective, int rank, int size);
 size_t outputCountOf(const Collective& collective, int rank, int size);
 
+// At full size, whether it is too large to have values.
+bool movesNoValues(const Collective& collective, int size);
+
 // Runs one rank's side of collectives. A rank waits for the peers whose data it needs or passes on,
 // and for room in its ring. One that reads the data of a different collective hangs, unless the
 // rules ask for wrong values.
@@ -71,6 +74,7 @@ class CollectiveRunner {
   void inspectInput(const Collective& collective, Chunk chunk) const;
   void inspectOutput(const Collective& collective, Chunk chunk) const;
   Waits waitsOf(const Collective& collective) const;
+  bool runWithoutValues(const Collective& collective, size_t rounds);
   bool moveChunk(const Collective& collective, Chunk chunk);
   bool allReduceChunkInTwoRounds(const Collective& collective, Chunk chunk);
   // Fills this rank's slot if there is a `write`, and calls `read` with the slots of its sources in

@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "core/device/full_size.h"
 #include "core/device/memory_map.h"
 #include "core/numerics/corruption.h"
 #include "core/record/invariant.h"
@@ -23,6 +24,10 @@ bool fits(const Lane& lane, size_t bytes) {
 }
 
 }  // namespace
+
+bool movesNoValues(const Transfer& transfer) {
+  return isFloating(transfer.type) && dropsFloats(transfer.count * widthOf(transfer.type));
+}
 
 TransferRunner::TransferRunner(Endpoint& endpoint, uint64_t first)
     : endpoint_(endpoint), reclaimed_(endpoint.size(), first) {
@@ -142,11 +147,15 @@ void TransferRunner::send(Progress& progress) {
   // The entry that is about to be overwritten still names a block.
   reclaimBlocks(transfer.peer);
   const uint32_t block = takeBlock();
-  const size_t bytes =
-      std::min(endpoint_.segment().blockBytes(), progress.totalBytes - progress.movedBytes);
-  std::memcpy(endpoint_.segment().block(endpoint_.rank(), block),
-              static_cast<const std::byte*>(transfer.data) + progress.movedBytes, bytes);
-  lane.entries[lane.sent % kLaneDepth] = {lane.messagesSent - 1, progress.totalBytes, block};
+  const bool isHollow = movesNoValues(transfer);
+  size_t bytes = progress.totalBytes - progress.movedBytes;
+  if (!isHollow) {
+    bytes = std::min(endpoint_.segment().blockBytes(), bytes);
+    std::memcpy(endpoint_.segment().block(endpoint_.rank(), block),
+                static_cast<const std::byte*>(transfer.data) + progress.movedBytes, bytes);
+  }
+  lane.entries[lane.sent % kLaneDepth] = {lane.messagesSent - 1, progress.totalBytes, block,
+                                          isHollow};
   ++lane.sent;
   endpoint_.wake(transfer.peer);
   progress.movedBytes += bytes;
@@ -160,10 +169,13 @@ void TransferRunner::receive(Progress& progress) {
   progress.finished = progress.totalBytes == 0;
   if (!progress.finished) {
     const Lane::Entry entry = lane.entries[lane.received % kLaneDepth];
-    const size_t bytes =
-        std::min(endpoint_.segment().blockBytes(), entry.messageBytes - progress.movedBytes);
+    const size_t bytes = entry.isHollow ? entry.messageBytes
+                                        : std::min(endpoint_.segment().blockBytes(),
+                                                   entry.messageBytes - progress.movedBytes);
     const std::shared_lock writing(pageWriters());
-    if (fits(lane, progress.totalBytes)) {
+    if (entry.isHollow) {
+      dropValues(transfer.data, progress.totalBytes);
+    } else if (fits(lane, progress.totalBytes)) {
       std::memcpy(static_cast<std::byte*>(transfer.data) + progress.movedBytes,
                   endpoint_.segment().block(transfer.peer, entry.block), bytes);
     } else if (progress.movedBytes == 0) {

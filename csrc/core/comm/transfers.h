@@ -18,6 +18,9 @@ struct Transfer {
   DataType type;
 };
 
+// At full size, whether it is too large to have values.
+bool movesNoValues(const Transfer& transfer);
+
 // Runs one rank's sends and receives. Those given together progress together, but in order between
 // any two ranks. A receive that meets a send of another size, or one that is out of turn, hangs
 // unless the rules ask for wrong values.

@@ -2,6 +2,8 @@
 
 #include <sys/mman.h>
 
+#include "core/device/full_size.h"
+
 namespace pgsim {
 
 bool MemoryMap::insert(const MemoryRange& range) {
@@ -47,7 +49,8 @@ std::byte* mapPages(size_t bytes) {
   if (base == MAP_FAILED) {
     return nullptr;
   }
-  madvise(base, bytes, MADV_HUGEPAGE);  // As a device's own pages are. It is only advice.
+  // A device's own pages are huge, but at full size few bytes of each are ever written.
+  madvise(base, bytes, isFullSize() ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   return static_cast<std::byte*>(base);
 }
 

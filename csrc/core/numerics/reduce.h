@@ -37,6 +37,9 @@ struct Reduction {
 };
 
 size_t widthOf(DataType type);
+inline bool isFloating(DataType type) {
+  return DataType::Float16 <= type && type <= DataType::Float8E5M2;
+}
 
 // Writes what one of `ranks` ranks contributes to a reduction.
 void contribute(void* to, const void* from, size_t count, DataType type, const Reduction& reduction,

@@ -66,6 +66,8 @@ struct Family {
   COUNTER(kDeviceBusyUntil, "down_until/busy", 2)     \
   COUNTER(kDeviceLostUntil, "down_until/lost", 2)     \
   COUNTER(kLinkDownUntil, "down_until/link", 2)       \
+  COUNTER(kLinksCut, "links_cut", 0)                  \
+  COUNTER(kCutLink, "cut_link", 1)                    \
   COUNTER(kLinkCutAt, "cut_at/link", 2)               \
   COUNTER(kLinkDetect, "detect/link", 2)
 

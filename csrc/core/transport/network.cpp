@@ -7,7 +7,8 @@
 namespace pgsim {
 
 Link::Link(Job& job, int oneHost, int otherHost)
-    : ends_(std::minmax(oneHost, otherHost)),
+    : job_(job),
+      ends_(std::minmax(oneHost, otherHost)),
       outage_(job.counter(counters::kLinkDownUntil, ends_.first, ends_.second)),
       cutAt_(job.counter(counters::kLinkCutAt, ends_.first, ends_.second)),
       detect_(job.counter(counters::kLinkDetect, ends_.first, ends_.second)),
@@ -15,8 +16,9 @@ Link::Link(Job& job, int oneHost, int otherHost)
 
 void Link::cut(Timeout duration, Timeout detect, bool carriesSockets) {
   PGSIM_ASSERT(ends_.first != ends_.second);
-  if (!isCut()) {
-    cutAt_ = Outage::ticksOf(Clock::now());
+  if (!isCut() && cutAt_.exchange(Outage::ticksOf(Clock::now())) == 0) {
+    job_.counter(counters::kCutLink, job_.counter(counters::kLinksCut)++) =
+        int64_t{ends_.second} << 32 | ends_.first;
   }
   detect_ = detect ? detect->count() : -1;
   carriesSockets_ = carriesSockets;
@@ -42,11 +44,14 @@ bool hasHostFallenSilent(Job& job, int host, TimePoint since) {
          job.counter(counters::kPowerLostAt, host) > Outage::ticksOf(since);
 }
 
-std::vector<Link> linksAmong(Job& job, const std::set<int>& hosts) {
+std::vector<Link> cutLinksAmong(Job& job, const std::set<int>& hosts) {
   std::vector<Link> links;
-  for (auto one = hosts.begin(); one != hosts.end(); ++one) {
-    for (auto other = std::next(one); other != hosts.end(); ++other) {
-      links.emplace_back(job, *one, *other);
+  for (int64_t index = 0; index < job.counter(counters::kLinksCut); ++index) {
+    // It is zero for a moment, while its link is still whole.
+    const int64_t ends = job.counter(counters::kCutLink, index);
+    const int one = static_cast<int32_t>(ends), other = ends >> 32;
+    if (ends != 0 && hosts.contains(one) && hosts.contains(other)) {
+      links.emplace_back(job, one, other);
     }
   }
   return links;

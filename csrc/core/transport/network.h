@@ -24,6 +24,7 @@ class Link {
   std::string describe() const;
 
  private:
+  Job& job_;
   std::pair<int, int> ends_;
   Outage outage_;
   Counter& cutAt_;
@@ -33,6 +34,7 @@ class Link {
 
 // Whether the host's processes of that time have ended with no word to their peers.
 bool hasHostFallenSilent(Job& job, int host, TimePoint since);
-std::vector<Link> linksAmong(Job& job, const std::set<int>& hosts);
+// Only those that have been cut at some time, as there are far fewer of them than pairs of hosts.
+std::vector<Link> cutLinksAmong(Job& job, const std::set<int>& hosts);
 
 }  // namespace pgsim

@@ -6,12 +6,15 @@
 namespace pgsim {
 
 void NetworkWatch::findLinks(Job& job) {
-  std::set<int> hosts;
   for (int peer = 0; peer < segment_.size(); ++peer) {
-    hosts.insert(hostOf(peer));
+    hosts_.insert(hostOf(peer));
   }
   job_ = &job;
-  links_ = linksAmong(job, hosts);
+  linksCut_ = &job.counter(counters::kLinksCut);
+}
+
+std::vector<Link> NetworkWatch::cutLinks() const {
+  return spansHosts() && *linksCut_ != 0 ? cutLinksAmong(*job_, hosts_) : std::vector<Link>{};
 }
 
 void NetworkWatch::post() {
@@ -26,7 +29,7 @@ bool NetworkWatch::needs(const Link& link, int peer) const {
 
 bool NetworkWatch::gotThrough(int peer, TimePoint sentAt) const {
   return std::ranges::none_of(
-      links_, [&](const Link& link) { return link.hasDropped(sentAt) && needs(link, peer); });
+      cutLinks(), [&](const Link& link) { return link.hasDropped(sentAt) && needs(link, peer); });
 }
 
 std::optional<CommFailure> NetworkWatch::failure(bool isRing,
@@ -53,7 +56,7 @@ std::optional<CommFailure> NetworkWatch::failure(bool isRing,
 }
 
 std::optional<CommFailure> NetworkWatch::failureOfLink(int peer, Need need) const {
-  for (const Link& link : links_) {
+  for (const Link& link : cutLinks()) {
     const bool isLost = need == Need::Writes || (need == Need::Asked && link.hasDropped(postedAt_));
     if (isLost && link.endsAt(hostOf(rank_)) && needs(link, peer) &&
         link.hasFailedFor(postedAt_, rules_.retries)) {

@@ -32,7 +32,7 @@ class NetworkWatch {
 
   // Call once every rank has joined.
   void findLinks(Job& job);
-  bool spansHosts() const { return !links_.empty(); }
+  bool spansHosts() const { return hosts_.size() > 1; }
   // The time, if it can matter.
   TimePoint stamp() const { return spansHosts() ? Clock::now() : TimePoint(); }
 
@@ -53,11 +53,14 @@ class NetworkWatch {
   std::optional<CommFailure> failureOfPeer(int peer, bool isFirstLook,
                                            const std::function<Need(int)>& needOf);
 
+  std::vector<Link> cutLinks() const;
+
   const Segment& segment_;
   const int rank_;
   const Rules& rules_;
   Job* job_ = nullptr;
-  std::vector<Link> links_;  // Among the group's hosts.
+  std::set<int> hosts_;
+  const Counter* linksCut_ = nullptr;
 
   const TimePoint madeAt_ = Clock::now();
   TimePoint postedAt_;

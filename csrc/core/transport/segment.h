@@ -84,6 +84,7 @@ struct Lane {
     uint64_t message;  // Its place among the pair's messages, empty ones included.
     uint64_t messageBytes;
     uint32_t block;
+    bool isHollow;  // It stands for a whole message whose values were dropped.
   };
   struct End {
     std::atomic<bool> hasCome;  // To connect.

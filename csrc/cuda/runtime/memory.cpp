@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "core/device/copies.h"
+#include "core/device/full_size.h"
 #include "core/transport/shared_memory.h"
 #include "cuda/context/capture.h"
 
@@ -116,7 +117,9 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     if (bytes == 0) {
       return cudaSuccess;
     }
-    const Stream::Task copy = [=] { std::memmove(to, from, bytes); };
+    const Stream::Task copy = [=, drops = DroppingCopies::areOn()] {
+      drops ? dropValues(to, bytes) : copyBytes(to, from, bytes);
+    };
     const auto issue = [=](Stream& stream) {
       noteCopy(stream, to, from, bytes);
       stream.launchBrief(copy);
@@ -177,7 +180,7 @@ cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t hand
   return inContext([&] {
     return submit(handle, [=](Stream& stream) {
       noteCopy(stream, to, nullptr, bytes);
-      stream.launchBrief([=] { std::memset(to, value, bytes); });
+      stream.launchBrief([=] { fillBytes(to, value, bytes); });
     });
   });
 }

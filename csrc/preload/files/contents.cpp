@@ -15,6 +15,7 @@
 #include <cstring>
 
 #include "preload/files/asking.h"
+#include "preload/files/holes.h"
 #include "preload/files/journal.h"
 #include "preload/time/sockets.h"
 #include "preload/time/timed_wait.h"
@@ -180,13 +181,17 @@ void markAsFailed(FILE* stream) { stream->_flags |= _IO_ERR_SEEN; }
 }  // namespace
 
 ssize_t writeToFile(int file, const void* data, size_t length) {
-  return writing(file, kAtPosition, length,
-                 [&](size_t count) { return PGSIM_NEXT(write)(file, data, count); });
+  return writing(file, kAtPosition, length, [&](size_t count) {
+    const iovec whole{const_cast<void*>(data), count};
+    return mayMakeHoles(file, &whole, 1) ? writeWithHoles(file, &whole, 1)
+                                         : PGSIM_NEXT(write)(file, data, count);
+  });
 }
 
 ssize_t writePartsToFile(int file, const iovec* parts, int count) {
   return writingParts(file, kAtPosition, parts, count, [&](const iovec* some, int someCount) {
-    return PGSIM_NEXT(writev)(file, some, someCount);
+    return mayMakeHoles(file, some, someCount) ? writeWithHoles(file, some, someCount)
+                                               : PGSIM_NEXT(writev)(file, some, someCount);
   });
 }
 

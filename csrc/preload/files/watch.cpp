@@ -31,9 +31,9 @@ void startWatch(const char* settings, FileHook hook) {
   int length = 0;
   void* page =
       mmap(nullptr, sizeof *roomInLog, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (page != MAP_FAILED && std::sscanf(settings, "%d %d %d %u %llu %lld %lld\n%n", &given.level,
+  if (page != MAP_FAILED && std::sscanf(settings, "%d %d %d %u %llu %lld %lld %d\n%n", &given.level,
                                         &given.rank, &given.host, &given.askedOps, &given.token,
-                                        &given.jobStart, &room, &length) == 7) {
+                                        &given.jobStart, &room, &given.makesHoles, &length) == 8) {
     roomInLog = static_cast<std::atomic<int64_t>*>(page);
     *roomInLog = room;
     folderLines = strdup(settings + length);

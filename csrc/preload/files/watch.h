@@ -19,6 +19,7 @@ struct Watch {
   unsigned askedOps = 0;
   unsigned long long token = 0;
   long long jobStart = 0;  // As a file's time.
+  int makesHoles = 0;
   FileHook hook = nullptr;
 
   bool asks(FileOp op) const { return (askedOps >> static_cast<int>(op) & 1) != 0; }

@@ -1,12 +1,15 @@
 #include "torch/operators/host_call.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/CPUAllocator.h>
 
 #include <cstring>
 
+#include "core/device/full_size.h"
+#include "torch/operators/dropping.h"
 #include "torch/operators/widening.h"
 
 namespace pgsim {
@@ -103,7 +106,11 @@ Delivery::Delivery(const at::Tensor& onDevice, at::Tensor result) : result_(std:
       onDevice.strides() == result_.strides() && result_.is_non_overlapping_and_dense() &&
       onDevice.dtype() == result_.dtype() && onDevice.is_conj() == result_.is_conj() &&
       onDevice.is_neg() == result_.is_neg() && !result_._is_zerotensor();
-  if (sameBytes) {
+  if (isDropped(onDevice)) {
+    bytesTo_ = onDevice.mutable_data_ptr();
+    droppedBytes_ = onDevice.is_non_overlapping_and_dense() ? onDevice.nbytes() : 0;
+    result_.reset();
+  } else if (sameBytes) {
     bytesTo_ = onDevice.mutable_data_ptr();
   } else {
     view_ = hostViewOf(onDevice);
@@ -111,7 +118,9 @@ Delivery::Delivery(const at::Tensor& onDevice, at::Tensor result) : result_(std:
 }
 
 void Delivery::run() const {
-  if (view_.defined()) {
+  if (!result_.defined()) {
+    dropValues(bytesTo_, droppedBytes_);
+  } else if (view_.defined()) {
     const PlainKernelScope scope;
     view_.copy_(result_);
   } else if (result_.numel() != 0) {
@@ -120,7 +129,7 @@ void Delivery::run() const {
 }
 
 HostCall::HostCall(const c10::OperatorHandle& op, const Stack& arguments, Data data, uint64_t seed)
-    : op_(op) {
+    : op_(op), key_(data == Data::Meta ? c10::DispatchKey::Meta : c10::DispatchKey::CPU) {
   // Plain views need no kernel, and only inference mode changes how they are made.
   std::optional<PlainKernelScope> scope;
   if (data != Data::Device || c10::InferenceMode::is_enabled()) {
@@ -129,9 +138,9 @@ HostCall::HostCall(const c10::OperatorHandle& op, const Stack& arguments, Data d
   stack_.reserve(arguments.size());
   for (const c10::IValue& argument : arguments) {
     if (argument.isDevice()) {
-      stack_.emplace_back(c10::Device(c10::kCPU));
+      stack_.emplace_back(c10::Device(data == Data::Meta ? c10::kMeta : c10::kCPU));
     } else if (argument.isGenerator()) {
-      stack_.emplace_back(at::detail::createCPUGenerator(seed));
+      stack_.push_back(data == Data::Meta ? c10::IValue() : at::detail::createCPUGenerator(seed));
     } else {
       stack_.push_back(
           mapTensors(argument, [&](const at::Tensor& tensor) { return restate(tensor, data); }));
@@ -154,6 +163,11 @@ at::Tensor HostCall::restate(const at::Tensor& tensor, Data data) {
   if (!view.tensor.defined()) {
     TORCH_CHECK(tensor.numel() == 0 || tensor.storage().data() != nullptr, op_.operator_name(),
                 " was given a tensor whose storage has been freed");
+    if (data == Data::Meta) {
+      view.data = nullptr;
+      return view.tensor = at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(),
+                                                          tensor.scalar_type());
+    }
     c10::Storage& storage = storages_[tensor.storage().unsafeGetStorageImpl()];
     if (!storage && data == Data::Device && !spareViews().empty()) {
       view.tensor = reuseSpareView(tensor);
@@ -178,8 +192,8 @@ at::Tensor HostCall::restate(const at::Tensor& tensor, Data data) {
 
 void HostCall::run() {
   const PlainKernelScope scope;
-  if (!runWidened(op_, stack_)) {
-    op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &stack_);
+  if (key_ != c10::DispatchKey::CPU || !runWidened(op_, stack_)) {
+    op_.redispatchBoxed(c10::DispatchKeySet(key_), &stack_);
   }
 }
 

@@ -76,6 +76,7 @@ class Delivery {
   at::Tensor result_;
   // The destination: an address if the bytes can go as they are, and else a view.
   void* bytesTo_ = nullptr;
+  size_t droppedBytes_ = 0;
   at::Tensor view_;
 };
 
@@ -88,6 +89,7 @@ class HostCall {
     Deferred,  // The same with copies of the host's tensors, for a call that runs later.
     Zeros,     // Stand-in values, to learn the results' shapes before the real values exist.
     Ones,
+    Meta,  // None, for the meta kernel. It may take the GIL.
   };
 
   // What the operator returns, and the copies that fill it.
@@ -128,6 +130,7 @@ class HostCall {
   at::Tensor restate(const at::Tensor& tensor, Data data);
 
   c10::OperatorHandle op_;
+  c10::DispatchKey key_;
   Stack stack_;  // The arguments, and after run() the results.
   // Keyed by the addresses of the device's objects, which are never followed. Tensors that share a
   // storage share its stand-in, so that the kernel's overlap checks still work.

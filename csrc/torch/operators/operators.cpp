@@ -4,6 +4,7 @@
 #include <ATen/core/Generator.h>
 #include <ATen/ops/empty.h>
 
+#include "core/device/full_size.h"
 #include "core/record/job.h"
 #include "torch/operators/host_allocator.h"
 
@@ -138,7 +139,7 @@ HostKernel::HostKernel(const DeviceBackend& backend, const c10::OperatorHandle& 
 
 Stack HostKernel::call(Stack arguments) const {
   const std::optional<c10::Device> device = deviceOf(arguments);
-  if (!device) {
+  if (!device || (isForeach_ && isFullSize() && holdsDropped(arguments))) {
     // The CPU kernel of a foreach operator is a loop that dispatches each tensor by itself.
     op_.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &arguments);
     return arguments;
@@ -155,11 +156,27 @@ Stack HostKernel::call(Stack arguments, c10::Device device) const {
   try {
     const auto [simulated, stream, streamId] = backend_.current(device.index());
     const HostAllocationLimit limit(simulated.capacityBytes());
+    const bool lacksValues = isFullSize() && holdsDropped(arguments);
     if (const auto open = Capture::of(stream)) {
-      return capture(*open, stream, std::move(arguments), device);
+      std::optional<Stack> skipped = lacksValues ? skip(stream, arguments, device) : std::nullopt;
+      return skipped ? std::move(*skipped)
+                     : capture(*open, stream,
+                               lacksValues ? dropping_.withOnes(arguments) : std::move(arguments),
+                               device);
     }
     const uint64_t seed = drawSeed(arguments, device);
-    Stack results = callOn(device, stream, arguments, seed);
+    Stack results;
+    if (!lacksValues) {
+      results = callOn(device, stream, arguments, seed);
+    } else if (std::optional<Stack> skipped = skip(stream, arguments, device)) {
+      results = std::move(*skipped);
+    } else {
+      results = callOn(device, stream, dropping_.withOnes(arguments), seed);
+    }
+    if (isFullSize()) {
+      dropping_.trace(arguments, results,
+                      op_.hasTag(at::Tag::dynamic_output_shape) && waitsForValues(arguments));
+    }
     if (RaceChecker::instance().isOn()) {
       nameStream(stream, streamId);
       accesses_.note(stream, arguments, results);
@@ -323,11 +340,44 @@ Stack HostKernel::capture(Capture& capture, Stream& stream, Stack arguments,
   return std::move(results.values);
 }
 
+std::optional<Stack> HostKernel::skip(Stream& stream, const Stack& arguments,
+                                      c10::Device device) const {
+  // The shapes of these depend on no value.
+  const bool onlyChecksValues = isOneOf(op_, {"aten::normal", "aten::histc"});
+  std::optional<DroppingKernel::Skipped> skipped;
+  if (onlyChecksValues || !waitsForValues(arguments)) {
+    skipped = dropping_.skip(arguments, device);
+  }
+  if (!skipped) {
+    return std::nullopt;
+  }
+  ExitGate::install();
+  Stream::Task settle = [work = std::move(skipped->settle)] {
+    if (const ExitGate gate; gate.open()) {
+      work();
+    }
+  };
+  if (const auto open = Capture::of(stream)) {
+    open->add(stream, [settle, accesses = accesses_.of(arguments, skipped->results)](
+                          Stream& replaying) mutable {
+      replaying.launchBrief(settle);
+      if (RaceChecker::instance().isOn()) {
+        accesses.launch(replaying);
+      }
+    });
+  } else {
+    stream.launchBrief(std::move(settle));
+  }
+  return std::move(skipped->results);
+}
+
 Stack HostKernel::callOn(c10::Device device, Stream& stream, const Stack& arguments,
                          uint64_t seed) const {
   HostCall call(op_, arguments, HostCall::Data::Device, seed);
-  ResultForecast::Prepared prepared =
-      forecast_ ? forecast_->prepare(arguments, device) : ResultForecast::Prepared{0, true};
+  // A kernel that wrote straight to the device would give values to a tensor that holds none.
+  ResultForecast::Prepared prepared = forecast_ && !isFullSize()
+                                          ? forecast_->prepare(arguments, device)
+                                          : ResultForecast::Prepared{0, true};
   std::vector<HostAllocation> allocations;
   std::exception_ptr error;
   const auto runKernel = [&] {

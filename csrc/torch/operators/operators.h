@@ -3,6 +3,7 @@
 
 #include "core/device/graph.h"
 #include "torch/operators/accesses.h"
+#include "torch/operators/dropping.h"
 #include "torch/operators/result_forecast.h"
 
 namespace pgsim {
@@ -68,6 +69,8 @@ class HostKernel {
   Stack queue(const HostCall& rehearsal, const Stack& arguments, c10::Device device,
               uint64_t seed) const;
   Stack capture(Capture& capture, Stream& stream, Stack arguments, c10::Device device) const;
+  // Empty unless it is skipped, for want of values.
+  std::optional<Stack> skip(Stream& stream, const Stack& arguments, c10::Device device) const;
   Stack callOn(c10::Device device, Stream& stream, const Stack& arguments, uint64_t seed) const;
 
   const DeviceBackend& backend_;
@@ -80,6 +83,7 @@ class HostKernel {
   std::optional<size_t> generatorIndex_;
   // Null if the results cannot be foreseen, or are only the arguments.
   const std::unique_ptr<ResultForecast> forecast_;
+  const DroppingKernel dropping_{op_};
 };
 
 // Drops this thread's warnings while it lives.

@@ -14,6 +14,7 @@ from pgsim.rank.devices.adapter import DeviceAdapter
 from pgsim.rank.devices.decompositions import decompose
 from pgsim.rank.devices.triton_kernels import interpret_in_place
 from pgsim.rank.simulation import Simulation
+from pgsim.vendors.simulated import is_full_size
 
 # c10::cuda::device_count(), which keeps its first answer.
 _TORCH_DEVICE_COUNT = b"_ZN3c104cuda12device_countEv"
@@ -29,9 +30,10 @@ class Adapter(DeviceAdapter):
         decompose(torch.ops.pgsim.redirect_cuda_operators(), "cuda", self.simulation.extension)
         # These choose kernels that have no CPU twin. Without them torch takes its portable paths.
         torch.backends.cudnn.enabled = False
-        torch.backends.cuda.enable_flash_sdp(False)
-        torch.backends.cuda.enable_mem_efficient_sdp(False)
         torch.backends.cuda.enable_cudnn_sdp(False)
+        # The portable attention keeps every score, and would take far more memory than a GPU's.
+        torch.backends.cuda.enable_flash_sdp(is_full_size())
+        torch.backends.cuda.enable_mem_efficient_sdp(is_full_size())
         torch.backends.mha.set_fastpath_enabled(False)
         # Triton then runs hand-written kernels in its own interpreter, on the host.
         os.environ.setdefault("TRITON_INTERPRET", "1")

@@ -93,7 +93,11 @@ class Recorder:
         if (number := next(self._group_numbers)) > _MAX_GROUPS:
             return 0
         label = name if description in ("", "undefined") else description
-        log(events.TracedGroup(number=number, key=key, label=label, members=members))
+        span = [members[0], members[-1] + 1, members[1] - members[0]] if members[1:] else None
+        if span and span[2] > 0 and members == list(range(*span)):
+            log(events.TracedGroup(number, key, label, [], span))
+        else:
+            log(events.TracedGroup(number, key, label, members))
         return number
 
     def _site_of(self, op: str, dtype: str, device: int = -1) -> int:

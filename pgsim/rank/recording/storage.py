@@ -64,6 +64,7 @@ class StorageWatch:
             *(int(self._level), os.getpid(), host, self._asked, self._token),
             own_run().job_file.stat().st_mtime_ns,
             max(_EVENTS_OF_ALL_RANKS // world_size, _LEAST_EVENTS_OF_A_RANK),
+            int(self._job.options["full_size"]),
         )
         settings = "\n".join([" ".join(map(str, numbers)), *self._folder_lines()])
         os.environ["PGSIM_FILES"] = settings

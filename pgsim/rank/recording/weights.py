@@ -19,6 +19,7 @@ from pgsim.rank.simulation import Simulation
 from pgsim.rank.wrapping import around
 from pgsim.record import events
 from pgsim.record.log import log
+from pgsim.vendors.simulated import is_full_size
 
 _MAX_EVENTS = 64
 
@@ -41,7 +42,8 @@ class WeightWatcher:
 
     @property
     def _are_readable(self) -> bool:
-        return not self._simulation.hardware and self._simulation.devices_are_idle
+        has_values = not self._simulation.hardware and not is_full_size()
+        return has_values and self._simulation.devices_are_idle
 
     @contextlib.contextmanager
     def _wrapping(self, wrapper: DistributedDataParallel, *_: Any, **__: Any) -> Iterator[None]:

@@ -34,7 +34,7 @@ def logs_of(run: Run, secrets: Secrets) -> list[Log]:
         whole = [_note(f"output.log cannot be read: {error.strerror}")]
     logs = [Log("the whole job", whole)]
     most = min(_MAX_CHARACTERS_OF_ALL_RANKS // max(len(run.ranks), 1), _MAX_CHARACTERS)
-    for rank in run.ranks:
+    for rank in [] if run.dumps else run.ranks:
         name = f"rank {rank.rank}" + (f", attempt {rank.attempt}" if run.attempts > 1 else "")
         output = io.BytesIO(rank.output.encode(errors="replace"))
         logs.append(Log(name, shortened(output, most, secrets)))

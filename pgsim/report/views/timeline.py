@@ -96,7 +96,8 @@ def make_timeline(run: Run, history: History, secrets: Secrets = _NO_SECRETS) ->
     ]
     end = max([history.end, *(mark.time for mark in marks)])
     half = max(_MAX_CALLS // (2 * len(members) or 1), 1)
-    spans: dict[int, list[Span]] = {rank: [] for rank in sorted({mark.rank for mark in marks})}
+    ranks = {mark.rank for mark in marks} | {member.rank for member in members}
+    spans: dict[int, list[Span]] = {rank: [] for rank in sorted(ranks)}
     gaps = []
     is_real = bool(run.options.get("hardware"))
     for member in members:
@@ -144,7 +145,7 @@ def _marks_of(member: Member, shown: Callable[[str], str]) -> Iterator[Mark]:
     process, rank = member.process, member.rank
     if member.start != (process.started_seconds or 0):
         yield Mark(member.start, rank, "restart", f"rank {rank} joined a new default group")
-    else:
+    elif process.pid:
         kind = "restart" if process.attempt > 1 else "start"
         yield Mark(member.start, rank, kind, f"rank {rank} started attempt {process.attempt}")
     yield from _incident_marks(member, shown)

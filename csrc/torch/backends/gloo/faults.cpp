@@ -42,7 +42,7 @@ std::vector<Link> cutLinksOf(const CollectiveCall& call, c10d::Backend& backend)
     }
   }
   std::vector<Link> cut;
-  for (const Link& link : linksAmong(Job::instance(), hosts)) {
+  for (const Link& link : cutLinksAmong(Job::instance(), hosts)) {
     if (link.cutsSockets()) {
       cut.push_back(link);
     }

@@ -8,6 +8,7 @@
 
 #include "core/base/counts.h"
 #include "core/device/copies.h"
+#include "core/device/full_size.h"
 #include "cuda/context/capture.h"
 #include "torch/devices/cuda/kernel_rules.h"
 #include "torch/operators/host_allocator.h"
@@ -70,6 +71,7 @@ Stack copy(const HostKernel& kernel, Stack arguments) {
     const auto current = currentCudaStream((from.is_cuda() ? from : to).device().index());
     nameStream(current.stream, current.id);
   }
+  const DroppingCopies dropping(to.is_cuda() && isDropped(to));
   at::native::copy_(to, from, arguments[2].toBool());
   if (to.is_cpu() || from.is_cpu()) {
     watchPinned(to.is_cpu() ? to : from);

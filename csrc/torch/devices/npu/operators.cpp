@@ -10,6 +10,7 @@
 
 #include "cann/context/context.h"
 #include "core/base/counts.h"
+#include "core/device/full_size.h"
 #include "torch/devices/npu/kernel_rules.h"
 #include "torch/operators/host_allocator.h"
 #include "torch/operators/pinned.h"
@@ -125,7 +126,12 @@ Stack copy(const HostKernel& kernel, Stack arguments) {
   if (to.is_cpu()) {
     noteCopyOnStream(to, from);
     waitForNpuStream(from.device().index());
-    to.copy_(hostViewOf(from));
+    if (dropsFloats(from.nbytes()) && to.is_contiguous() && from.is_contiguous() &&
+        to.dtype() == from.dtype() && to.sizes() == from.sizes() && !from.is_complex()) {
+      copyBytes(to.mutable_data_ptr(), from.const_data_ptr(), from.nbytes());
+    } else {
+      to.copy_(hostViewOf(from));
+    }
     return {to};
   }
   // Only a copy from pinned memory can follow the stream. One value becomes a fill.

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pgsim.vendors.simulated import MOST_BYTES_WITH_VALUES, is_full_size
+
 # The memory-efficient kernel pads its log-sum-exp to this, and its callers rely on that.
 _ROW_ALIGNMENT = 32
 
@@ -25,6 +27,10 @@ class _Attention:
     seed: Tensor
 
     def forward(self) -> tuple[Tensor, Tensor]:
+        if self._lacks_values:
+            rows = self.query.shape[:-1]
+            output = self.query.new_ones(rows[0], rows[2], rows[1], self.value.size(-1))
+            return output.transpose(1, 2), self.query.new_ones(rows, dtype=torch.float32)
         scores = self._scores()
         totals = scores.logsumexp(-1)
         weights = self._weights(scores, totals) * self._kept(scores)
@@ -32,6 +38,9 @@ class _Attention:
 
     def backward(self, gradient: Tensor, output: Tensor, totals: Tensor) -> list[Tensor]:
         """Goes by the given output and totals, which ring attention merges from several calls."""
+        if self._lacks_values:
+            scores = self.query.new_ones(()).expand(*self.query.shape[:-1], self.key.size(2))
+            return [*map(torch.ones_like, (self.query, self.key, self.value)), scores]
         gradient, scores = gradient.float(), self._scores()
         weights, kept = self._weights(scores, totals[..., : scores.size(-2)]), self._kept(scores)
         to_weights = gradient @ self._for_all_heads(self.value).mT * kept
@@ -43,6 +52,12 @@ class _Attention:
             to_scores,
         ]
         return [result.to(self.query.dtype) for result in results]
+
+    @property
+    def _lacks_values(self) -> bool:
+        """Then it takes only the memory of its results, as the fused kernel does."""
+        score_bytes = 4 * self.query.shape[:-1].numel() * self.key.size(2)
+        return is_full_size() and max(score_bytes, self.query.nbytes) > MOST_BYTES_WITH_VALUES
 
     @property
     def _scale(self) -> float:

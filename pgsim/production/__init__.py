@@ -1,0 +1,1 @@
+"""`pgsim diagnose`: what a real job left behind, read into the history that a simulated one has."""
