@@ -66,9 +66,7 @@ def main(ranks: str = "4096", entries: str = "2000") -> int:
         resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
     )
     gibibytes = (own.ru_maxrss + 2 * reader.ru_maxrss) / 2**20
-    print(
-        f"{seconds:.0f} s, {ratio:.2f} times unpickling (at most 3), {gibibytes:.2f} GiB (at most 4)"
-    )
+    print(f"{seconds:.0f} s, {ratio:.2f} x unpickling (at most 3), {gibibytes:.2f} GiB (at most 4)")
     return culprits != [culprit] or ratio > 3 or gibibytes > 4
 
 

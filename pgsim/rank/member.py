@@ -11,6 +11,7 @@ from pgsim.base.errors import PgsimError
 from pgsim.native.installation import find_torch
 from pgsim.native.libraries import Libraries
 from pgsim.rank import clock
+from pgsim.rank.effects.connections import let_the_job_take_connections
 from pgsim.rank.placement import Placement, host_of
 from pgsim.rank.recording.files import watch_files
 from pgsim.rank.recording.helpers import RankHolders
@@ -20,6 +21,7 @@ from pgsim.rank.simulation import Simulation
 from pgsim.record import events
 from pgsim.record.job_file import JobFile
 from pgsim.record.log import is_in_a_job, log, own_run, set_own_run
+from pgsim.record.state import read_state
 
 
 def read_job() -> JobFile:
@@ -100,6 +102,12 @@ class JobMember:
         for fault in faults:
             extension.arm(fault, None)
             hooks.follow(extension, fault, in_plan=True)
+        if self._hosts > 1 and any("lose" in fault for fault in faults):
+            allow = functools.partial(
+                let_the_job_take_connections, read_state(own_run()).keeper or 0
+            )
+            os.register_at_fork(after_in_child=allow)
+            allow()
         if job.survey is not None:
             hooks.survey(extension, job.survey)
             watch_files()

@@ -132,6 +132,31 @@ def test_a_power_loss_takes_only_what_this_run_left_unsynced_in_its_storage(
     assert not list(run.folder.glob("job/kept-*"))
 
 
+def test_a_host_without_power_is_silent_until_a_peer_writes_to_it(run_job, script):
+    job = script("""
+        import socket, time, torch.distributed as dist
+        dist.init_process_group("gloo")
+        server = socket.create_server(("127.0.0.1", 0))
+        dist.all_gather_object(addresses := [None, None], server.getsockname())
+        if dist.get_rank() == 1:
+            with socket.create_connection(addresses[0]):
+                time.sleep(1000)
+        peer, _ = server.accept()
+        peer.settimeout(200)
+        for says in (b"", b"anyone?"):
+            try:
+                peer.sendall(says)
+                print("heard", peer.recv(1))
+            except OSError as error:
+                print("heard", type(error).__name__)
+    """)
+    run = run_job(job, world_size=2, hosts=2, faults="power_loss host=1 after=1m")
+    heard = re.findall(r"heard (.*)", run.output)
+    # A container's rules may forbid it, and then the summary has to say so.
+    is_forbidden = any("may not take them" in note for note in run.notes)
+    assert heard[0] == "b''" if is_forbidden else heard == ["TimeoutError", "ConnectionResetError"]
+
+
 @pytest.mark.every_device
 def test_the_example_survives_losing_every_unsynced_change(run_job):
     job = (EXAMPLES / "durable_save.py", "{PGSIM_SCRATCH}")

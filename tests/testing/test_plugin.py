@@ -124,3 +124,21 @@ def test_a_suite_that_does_not_use_it_imports_nothing_more(run_pytest):
             assert set(loaded) == light
     """)
     assert result.returncode == 0, result.stdout
+
+
+def test_same_compares_with_a_clean_run_that_has_files_of_its_own(run_pytest):
+    result = run_pytest("""
+        import pytest
+
+        @pytest.mark.parametrize("resumes_from", ["done", "done + 1"])
+        @pytest.mark.pgsim(1, faults="kill rank=0 io=open nth=2", restarts=1, same=r"total \\d+")
+        def test_sum(resumes_from, tmp_path):
+            import torch.distributed as dist
+            dist.init_process_group("gloo")
+            done = len(list(tmp_path.iterdir()))
+            for step in range(eval(resumes_from) if done else 0, 4):
+                (tmp_path / str(step)).write_text("")
+            print("total", sum(int(path.name) for path in tmp_path.iterdir()))
+    """)
+    assert "1 failed, 1 passed" in result.stdout, result.stdout
+    assert "not the clean run's: it printed 'total 5' for 'total 6'" in result.stdout

@@ -28,7 +28,8 @@ def bring_hosts_down(extension: Extension, fault: Fields) -> None:
             extension.set_counter(Count.POWER_LOST_AT.of(host), now)
         if fault["for"] is not None or not loses_power:
             extension.start_outage(outage_of_host(host), fault["for"])
-    loss = [json.dumps({**fault, "now": now})] if loses_power else []
+    facts = {"now": now, "preload": os.environ.get("LD_PRELOAD", "")}
+    loss = [json.dumps({**fault, **facts})] if loses_power else []
     # Two cuts at once could stop each other. Without the preload, a cut keeps real time and its
     # SIGSTOPs stay out of the record.
     with (

@@ -41,15 +41,23 @@ def send(number: int, pids: list[int]) -> None:
             os.kill(pid, number)
 
 
-def lose_power(fault: dict[str, Any]) -> None:
+def lose_power(fault: dict[str, Any], pids: list[int]) -> None:
     sys.path.insert(0, os.path.abspath(os.path.join(__file__, *[os.pardir] * 4)))
+    from pgsim.rank.effects.connections import silence
     from pgsim.rank.effects.storage.loss import PowerLoss
     from pgsim.record import events
     from pgsim.record.job_file import JobFile
     from pgsim.record.log import log, own_run
 
-    run = own_run()
-    loss = PowerLoss(run, JobFile.read(run).storage_in(run), fault["lose"], fault["salt"])
+    job = JobFile.read(run := own_run())
+    try:
+        silence(pids if job.options["hosts"] > 1 else [], fault["for"] or 0, fault["preload"])
+    except OSError as error:
+        text = (
+            f"the dead host's sockets closed at once, as pgsim may not take them: {error.strerror}"
+        )
+        log(events.Note(text, time=fault["now"]))
+    loss = PowerLoss(run, job.storage_in(run), fault["lose"], fault["salt"])
     try:
         loss.strike(fault["host"], fault["now"])
     except OSError as error:
@@ -66,7 +74,7 @@ def main() -> None:
         time.sleep(0.001)
     try:
         for fault in sys.argv[1:]:
-            lose_power(json.loads(fault))
+            lose_power(json.loads(fault), pids)
     finally:
         send(signal.SIGKILL, pids)
 
