@@ -12,7 +12,7 @@ from pgsim import UsageError
 from pgsim.base import values
 from pgsim.base.words import named
 from pgsim.faults.catalogue import KINDS, SIGNALS
-from pgsim.faults.keys import OPS
+from pgsim.faults.keys import COLLECTIVE_KEYS, FILE_KEYS, OPS
 from pgsim.faults.plan import make_plan
 from pgsim.faults.reference import as_markdown, tables
 from pgsim.faults.spec import parse_fault
@@ -29,22 +29,35 @@ VALUES = {
     "for": st.builds(
         "{}{}".format, st.integers(1, 999), st.sampled_from(["", "ms", "s", "m", "h"])
     ),
-    "after": st.sampled_from(["first", "B-2", "1.5", "10m"]),
+    "after": st.sampled_from(["first", "B-2", "1.5", "10m", "first+1m30s"]),
     "p": st.floats(1e-9, 1).map(str),
     "times": COUNTS | st.just("always"),
     "gil": st.sampled_from(["true", "False", "yes"]),
     "message": st.text(min_size=1, max_size=50).filter(lambda t: t.isprintable() and t.strip()),
     "signal": st.sampled_from(SIGNALS),
+    "path": st.text(max_size=20).filter(str.isprintable).map("*/{}".format),
+    "process": st.just("rank"),
+    "by": st.sampled_from(["1s", "30%", "0.50 %", "100%"]),
 }
-MAPPINGS = st.sampled_from(list(KINDS.values())).flatmap(
-    lambda kind: st.fixed_dictionaries(
+OWN_VALUES = {("preempt", "signal"): st.sampled_from(["TERM", "sigusr1", "12"])}
+
+
+def mappings_of(kind, is_at_a_file):
+    elsewhere = COLLECTIVE_KEYS if is_at_a_file else FILE_KEYS
+    return st.fixed_dictionaries(
         {"kind": st.just(kind.name), "rank": VALUES["rank"], "host": st.just("0")},
         optional={
-            name: VALUES.get(name, st.just(key.example))
+            name: OWN_VALUES.get((kind.name, name), VALUES.get(name, st.just(key.example)))
             for name, key in kind.keys.items()
-            if name not in ("rank", "host") and (kind.name, name) != ("device_error", "for")
+            if name not in ("rank", "host", *elsewhere)
+            and (kind.name, name) != ("device_error", "for")
         },
     )
+
+
+MAPPINGS = st.one_of(
+    *(mappings_of(kind, kind.trigger == "file") for kind in KINDS.values()),
+    *(mappings_of(KINDS[name], True) for name in ("kill", "stall", "power_loss")),
 )
 
 
@@ -136,7 +149,7 @@ def test_durations(text, seconds):
         ("hang rank=1 step=2 step=3", ["step is given twice"]),
         ("hang rank=1 op=ALLREDUSE", ["op is 'ALLREDUSE'", "Did you mean all_reduce?"]),
         ("hang rank=1 op=COALESCED", ["op is 'COALESCED'", "all_reduce, all_reduce_coalesced"]),
-        ("kill rank=1 signal=7", ["signal is '7'", "KILL, TERM"]),
+        ("kill rank=1 signal=77", ["signal is '77'", "KILL, USR1"]),
         ("hang rank=1, step=3", ["rank is '1,'"]),
         ("hang rank=1 2", ["'2' is not key=value"]),
         *[
