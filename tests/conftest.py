@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 import subprocess
@@ -9,6 +10,7 @@ import hypothesis
 import pytest
 
 import pgsim
+from pgsim.job.servers import Servers
 from pgsim.native.build import ensure_built
 from pgsim.native.installation import choose_vendor, find_torch
 from pgsim.vendors.cuda import NEWEST_TESTED_TORCH
@@ -67,6 +69,13 @@ def pytest_sessionstart(session):
         ensure_built()
     except pgsim.PgsimError as error:
         pytest.exit(str(error), returncode=1)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop():
+    """Each `-n` job that a test starts in this process comes from a warm server."""
+    with contextlib.closing(Servers(most_idle=4)) as servers, servers.in_use():
+        return (yield)
 
 
 @pytest.hookimpl(wrapper=True)

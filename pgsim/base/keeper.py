@@ -8,6 +8,7 @@ whose ids cannot be reused before it has reaped them.
 
 Each byte from the socket is a signal to pass to the command, and its closing ends the job. The
 command's return code goes back on it. SCRATCH, unless empty, is removed if the job is cut short.
+A zero byte instead begins a request to join a job, and another is the answer.
 """
 
 import contextlib
@@ -84,8 +85,17 @@ class Keeper:
             if requests in select.select([requests, self.wakeups], [], [])[0]:
                 if not (request := self.supervisor.recv(1)):
                     return False
-                self.pass_on(request[0])
+                if request[0]:
+                    self.pass_on(request[0])
+                else:
+                    self.join_job()
         return True
+
+    def join_job(self) -> None:
+        """The preloaded library then logs this process's signals and waits there."""
+        folder, clock = self.supervisor.recv(1 << 16).split(b"\0")
+        ctypes.CDLL(None).pgsim_attach(folder, clock or None)
+        self.supervisor.send(b"\0")
 
     def end_everything(self) -> None:
         deadline = time.monotonic() + GRACE_SECONDS

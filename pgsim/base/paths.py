@@ -5,4 +5,6 @@ from pathlib import Path
 PACKAGE_FOLDER = Path(__file__).parent.parent
 BOOT_FOLDER = PACKAGE_FOLDER / "_boot"
 LAUNCHER_SCRIPT = PACKAGE_FOLDER / "launcher" / "main.py"
+SERVER_FLAG = "--server"
+"""It makes the launcher a warm server."""
 SPAWNED_RANK_SCRIPT = PACKAGE_FOLDER / "launcher" / "spawned_rank.py"

@@ -29,7 +29,7 @@ class ProcessTree:
         scratch: Path | None = None,
     ) -> None:
         # Only the terminal's foreground group may read from it, as a debugger in the job would.
-        self.shares_terminal = stdio[0] is None and _owns_terminal()
+        self.shares_terminal = stdio[0] is None and owns_terminal()
         group = os.getpgrp() if self.shares_terminal else 0
         self._mark = f"PGSIM_TREE_{uuid.uuid4().hex}"
         self._return_code: int | None = None
@@ -63,6 +63,15 @@ class ProcessTree:
         with contextlib.suppress(OSError):
             self._socket.send(bytes([number]), socket.MSG_NOSIGNAL)
 
+    def join_job(self, folder: str, clock: str | None) -> None:
+        """For a keeper that started with no job. Raises ConnectionError if it has ended."""
+        request = b"\0" + os.fsencode(f"{folder}\0{clock or ''}")
+        self._socket.sendall(request, socket.MSG_NOSIGNAL)
+        # In place of the answer there may be the return code, which is for `wait`.
+        if self._socket.recv(1, socket.MSG_PEEK) != b"\0":
+            raise ConnectionError
+        self._socket.recv(1)
+
     def end(self) -> None:
         self._socket.shutdown(socket.SHUT_WR)
 
@@ -87,7 +96,7 @@ class ProcessTree:
                     orphan.kill()
 
 
-def _owns_terminal() -> bool:
+def owns_terminal() -> bool:
     try:
         return os.tcgetpgrp(0) == os.getpgrp()
     except OSError:

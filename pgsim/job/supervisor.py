@@ -20,6 +20,8 @@ from pgsim.job.hang import find_stuck_ranks
 from pgsim.job.out_folder import open_run_folder, unwritable
 from pgsim.job.relay import Outlet, OutputLog, OutputRelay, outlets_to_own_streams
 from pgsim.job.request import PathLike, Request, make_request
+from pgsim.job.server import Server
+from pgsim.job.servers import start_job
 from pgsim.job.setup import write_for_a_replay, write_for_the_job
 from pgsim.native.build import ensure_built
 from pgsim.native.installation import find_torch
@@ -167,11 +169,8 @@ def _run_to_end(
     clock = JobClock(libraries, skips=request.options.clock == "skip", say=say)
     with (
         OutputRelay(output, outlets) as relay,
-        ProcessTree(
-            request.launch_command(folder.scratch),
-            {**environment, **clock.environment},
-            (None, relay.stdout, relay.stderr),
-            cwd=request.cwd,
+        start_job(
+            request, folder, {**environment, **clock.environment}, relay.stdout, relay.stderr
         ) as tree,
         clock,
     ):
@@ -185,7 +184,7 @@ def _run_to_end(
     return Ending(status, interrupt, seconds, clock.skipped_seconds, stuck)
 
 
-def _wait_unless_interrupted(tree: ProcessTree) -> int | None:
+def _wait_unless_interrupted(tree: ProcessTree | Server) -> int | None:
     try:
         tree.wait()
         return None

@@ -14,18 +14,22 @@ def run(launch: Launch) -> int:
     os.environ.update(launch.shared_environment())
     # Blocked before any thread exists, so that all of them leave the signals to sigtimedwait.
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, agents.AWAITED_SIGNALS)
-    forker = parents.Parents(launch)
+    return run_with(parents.Parents(launch), launch, set(mask))
+
+
+def run_with(forker: parents.Forker, launch: Launch, mask: set[int]) -> int:
+    """The awaited signals are blocked, and `mask` is the one from before that."""
     status = agents.FAILED
     for restart in range(launch.restarts + 1):
         delay = launch.job.options["restart_delay"] if restart else 0
         if early := signal.sigtimedwait(agents.ENDING_SIGNALS, delay):
             return 128 + early.si_signo
-        if (status := _run_attempt(launch, forker, restart, set(mask))) != agents.FAILED:
+        if (status := _run_attempt(launch, forker, restart, mask)) != agents.FAILED:
             break
     return status
 
 
-def _run_attempt(launch: Launch, forker: parents.Parents, restart: int, mask: set[int]) -> int:
+def _run_attempt(launch: Launch, forker: parents.Forker, restart: int, mask: set[int]) -> int:
     from torch.distributed import TCPStore
 
     listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)

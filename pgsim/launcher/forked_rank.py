@@ -7,6 +7,7 @@ import random
 import signal
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -28,6 +29,7 @@ _padding: list[bytes] = []
 class Launch:
     job: JobFile
     program: Program
+    before_program: "Callable[[Attempt, int], None]" = lambda attempt, rank: None
 
     @property
     def world_size(self) -> int:
@@ -86,6 +88,7 @@ def run_rank(launch: Launch, attempt: Attempt, rank: int) -> NoReturn:
     if launch.world_size > 1:
         draw = random.Random(f"{launch.job.seed}/{attempt.restart}/{rank}")
         time.sleep(draw.uniform(0, LONGEST_DELAY_SECONDS))
+    launch.before_program(attempt, rank)
     fast_exit.run_and_exit(launch.program.run, launch.world_size)
 
 

@@ -4,6 +4,7 @@
     python -u main.py -m MODULE ARGS...
 
 It starts a copy of itself as the second parent, with `--serve DESCRIPTOR` before the same words.
+With `--server` alone it stays, and takes its jobs from the socket that is its standard input.
 """
 
 import importlib
@@ -25,17 +26,25 @@ def main() -> None:
     if adds_folder := sys.path[0] == _FOLDER:
         del sys.path[0]
     import_own_pgsim()
+    from pgsim.base.paths import SERVER_FLAG
     from pgsim.launcher import attempts, parents
     from pgsim.launcher.forked_rank import Launch
     from pgsim.launcher.program import Program
     from pgsim.record.job_file import JobFile
     from pgsim.record.log import own_run
 
+    if sys.argv[1] == SERVER_FLAG:
+        from pgsim.launcher import server
+
+        server.serve(adds_folder=adds_folder)
+    if sys.argv[1] == parents.SERVE_JOBS:
+        from pgsim.launcher import warm_parents
+
+        warm_parents.serve(int(sys.argv[2]), adds_folder=adds_folder)
     is_second_parent = sys.argv[1] == parents.SERVE
     launch = Launch(JobFile.read(own_run()), Program(sys.argv[3 if is_second_parent else 1 :]))
-    # The script of pgsim.spawn is in this folder, whose modules would hide Python's own.
-    if adds_folder and launch.program.folder != _FOLDER:
-        sys.path.insert(0, launch.program.folder)
+    if adds_folder:
+        sys.path[:0] = launch.program.start_of_path
     if is_second_parent:
         parents.serve(launch, int(sys.argv[2]))
     os._exit(attempts.run(launch))

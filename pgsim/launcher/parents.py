@@ -13,15 +13,21 @@ import socket
 import sys
 from collections.abc import Callable
 from multiprocessing.connection import Connection, Pipe
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 from pgsim.base.keeper import PR_SET_CHILD_SUBREAPER
 from pgsim.launcher import fast_exit
 from pgsim.launcher.forked_rank import Attempt, Launch, run_rank
 from pgsim.record import events
 from pgsim.record.log import log
+from pgsim.record.orders import DYNAMO, needs_dynamo
 
 SERVE = "--serve"
+SERVE_JOBS = "--serve-jobs"
+
+
+class Forker(Protocol):
+    def start_ranks(self, attempt: Attempt, listener: socket.socket) -> dict[int, int]: ...
 
 
 class Parents:
@@ -32,7 +38,7 @@ class Parents:
         self._second: Connection | None = None
         if launch.world_size > 1 or launch.restarts:
             ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-            self._second = _start_second_parent()
+            _, self._second = start_second_parent(SERVE)
         _import_torch(launch)
         if self._second:
             self._receive()  # It has imported torch too.
@@ -49,7 +55,7 @@ class Parents:
             try:
                 self._second.send(attempt)
             except OSError:
-                _give_up()
+                give_up()
         pids = _fork_ranks(self._launch, attempt, 0, close_launchers_files)
         if self._second:
             pids.update(self._receive())
@@ -62,39 +68,47 @@ class Parents:
         try:
             pids: dict[int, int] = self._second.recv()
         except (EOFError, OSError):
-            _give_up()
+            give_up()
         return pids
 
 
-def _give_up() -> NoReturn:
+def give_up() -> NoReturn:
     log(events.Error(message="a process of the -n launcher ended before it started ranks"))
     os._exit(1)
 
 
-def _start_second_parent() -> Connection:
+def start_second_parent(flag: str) -> tuple[int, Connection]:
     ours, theirs = Pipe()
     with theirs:
         os.set_inheritable(theirs.fileno(), True)
-        words = [sys.executable, "-u", sys.argv[0], SERVE, str(theirs.fileno()), *sys.argv[1:]]
-        os.posix_spawn(sys.executable, words, os.environ)
-    return ours
+        words = [sys.executable, "-u", sys.argv[0], flag, str(theirs.fileno()), *sys.argv[1:]]
+        return os.posix_spawn(sys.executable, words, os.environ), ours
 
 
 def serve(launch: Launch, descriptor: int) -> NoReturn:
     """The second parent's whole life. It ends when the launcher hangs up."""
     launcher = Connection(descriptor)
     _import_torch(launch)
+    fork_on_request(launch, launcher, 1)
+
+
+def fork_on_request(launch: Launch, launcher: Connection, parent: int) -> NoReturn:
+    """Until the launcher hangs up, or sends None in place of an attempt."""
     pids: dict[int, int] = {}
     while True:
         try:
             launcher.send(pids)
             attempt = launcher.recv()
         except (EOFError, OSError):
+            attempt = None
+        if attempt is None:
             os._exit(0)
-        pids = _fork_orphans(launch, attempt, launcher)
+        pids = _fork_orphans(launch, attempt, launcher, parent)
 
 
-def _fork_orphans(launch: Launch, attempt: Attempt, launcher: Connection) -> dict[int, int]:
+def _fork_orphans(
+    launch: Launch, attempt: Attempt, launcher: Connection, parent: int
+) -> dict[int, int]:
     """A short-lived child forks the ranks. When it ends, they pass to the launcher."""
     ours, theirs = Pipe()
 
@@ -105,7 +119,7 @@ def _fork_orphans(launch: Launch, attempt: Attempt, launcher: Connection) -> dic
 
     if (child := os.fork()) == 0:
         ours.close()
-        theirs.send(_fork_ranks(launch, attempt, 1, await_adoption))
+        theirs.send(_fork_ranks(launch, attempt, parent, await_adoption))
         os._exit(0)
     theirs.close()
     with ours:
@@ -133,7 +147,7 @@ def _import_torch(launch: Launch) -> None:
     gc.disable()
     with fast_exit.importing_for_ranks():
         importlib.import_module("torch.distributed")
-        if launch.world_size > 4 or launch.program.seems_to_train:
-            importlib.import_module("torch._dynamo")  # The first optimizer would, on every rank.
+        if needs_dynamo(launch.program.script, launch.world_size):
+            importlib.import_module(DYNAMO)
     gc.freeze()
     gc.enable()

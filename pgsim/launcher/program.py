@@ -1,12 +1,12 @@
 """Runs a script, or `-m MODULE`, in this process as `python` would."""
 
 import os
-import re
 import runpy
 import sys
 import types
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -19,17 +19,15 @@ class Program:
         return self.words[0] == "-m"
 
     @property
-    def folder(self) -> str:
-        """What Python puts first on its path."""
-        return os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.words[0]))
+    def script(self) -> Path | None:
+        return None if self.is_module else Path(self.words[0])
 
     @property
-    def seems_to_train(self) -> bool:
-        """A guess, on which only speed depends."""
-        if self.is_module:
-            return False
-        with open(self.words[0], "rb") as source:
-            return bool(re.search(rb"optim|Parallel|fsdp|compile", source.read()))
+    def start_of_path(self) -> list[str]:
+        """What Python puts first on its path."""
+        folder = os.getcwd() if self.is_module else os.path.dirname(os.path.realpath(self.words[0]))
+        # The script of pgsim.spawn is in this folder, whose modules would hide Python's own.
+        return [] if folder == os.path.dirname(os.path.realpath(__file__)) else [folder]
 
     def run(self) -> int:
         """Returns the exit status."""

@@ -10,6 +10,7 @@ from types import ModuleType
 
 import cloudpickle
 
+from pgsim.launcher import import_log
 from pgsim.record.log import own_run
 from pgsim.record.spawned import SpawnedCall, unpickle
 
@@ -40,6 +41,7 @@ def main() -> None:
         # Format 1 lists a module of pgsim too, which has since moved.
         if not name.startswith("pgsim."):
             import_test_module(name, path)
+    import_log.stop()  # Other tests of the module may import other things from here on.
     function, args = unpickle(call.pickled)
     value = cloudpickle.dumps(function(int(os.environ["RANK"]), *args))
     part = run.value_of(os.getpid()).with_suffix(".part")

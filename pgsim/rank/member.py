@@ -59,16 +59,22 @@ def join_job(variables: Mapping[str, str]) -> None:
     """
     simulation = Simulation.current
     assert simulation is not None and not is_in_a_job()
-    os.environ.update(variables)
-    set_own_run(folder := variables["PGSIM_JOB"])
+    attach_to_job(variables)
     job = read_job()
     if simulation.libraries != _libraries_of(job) or simulation.hardware != job.options["hardware"]:
         raise PgsimError("this process has loaded another simulator than the job's")
-    clock_page = variables.get("PGSIM_CLOCK")
-    ctypes.CDLL(None).pgsim_attach(os.fsencode(folder), clock_page and os.fsencode(clock_page))
-    simulation.core.pgsim_join_job(os.fsencode(folder))
     announce_launch()
     JobMember(simulation, job)
+
+
+def attach_to_job(variables: Mapping[str, str]) -> None:
+    """Takes a job's clock and record, in place of any other's, but installs no hook."""
+    assert Simulation.current is not None
+    os.environ.update(variables)
+    set_own_run(folder := variables["PGSIM_JOB"])
+    clock_page = variables.get("PGSIM_CLOCK")
+    ctypes.CDLL(None).pgsim_attach(os.fsencode(folder), clock_page and os.fsencode(clock_page))
+    Simulation.current.core.pgsim_join_job(os.fsencode(folder))
 
 
 def _libraries_of(job: JobFile) -> Libraries:

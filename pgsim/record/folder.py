@@ -63,6 +63,8 @@ class RunFolder:
     """By rank and slot."""
     error_file_of = _numbered("job/error-{}-{}.json")
     """By rank and attempt."""
+    imports_of = _numbered("job/imports-{}")
+    """By rank. It is there only while the job runs."""
     output_of = _numbered("job/output-{}")
     """By process id, as is the next."""
     value_of = _numbered("job/value-{}")

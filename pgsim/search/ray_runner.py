@@ -123,7 +123,8 @@ def _run_and_pack(
     }
     packed = io.BytesIO()
     with tempfile.TemporaryDirectory(prefix="pgsim-trial-") as folder:
-        cut = LocalRunner({**inherited, **environment}).run(job, Path(folder), limits)
+        with contextlib.closing(LocalRunner({**inherited, **environment})) as runner:
+            cut = runner.run(job, Path(folder), limits)
         with tarfile.open(fileobj=packed, mode="w") as archive:
             archive.add(folder, arcname=".")
     return packed.getvalue(), cut
