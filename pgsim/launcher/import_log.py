@@ -51,11 +51,11 @@ class _ImportLog:
         self._variables: dict[str, str | None] = {}
         self._has_seen_what_varies = self._is_in_library = self._has_stopped = False
         self._surroundings = _surroundings()
-        self._remember()
         sys.addaudithook(self._audit)
         self._stop_following = origins.follow_environment(self._read)
         self._load: Callable[..., object] = _MACHINERY._find_and_load
         _MACHINERY._find_and_load = self._load_and_log
+        self._remember()
 
     def stop(self) -> None:
         if not self._has_stopped:

@@ -6,6 +6,7 @@ pgsim/search/code.py and pgsim/search/sharing.py read the log.
 import contextlib
 import errno
 import os
+import re
 import site
 import stat
 import sys
@@ -22,6 +23,7 @@ from pgsim.record.log import log, own_run
 _MAX_PATHS_OF_A_USE = 1000
 _STANDARD_LIBRARY = os.path.realpath(os.path.dirname(os.__file__)) + os.sep
 _PGSIM = os.path.realpath(PACKAGE_FOLDER)
+_INSTALLED_PACKAGE = re.compile(r".*/(site|dist)-packages/[^/]+")
 _CACHE_VARIABLES = ("_CACHE", "_CACHE_DIR", "_CACHE_HOME", "HF_HOME", "TORCH_HOME")
 
 
@@ -29,10 +31,15 @@ def watch_files() -> None:
     import torch.serialization
 
     watcher = _FileWatcher()
+    files = {}
     for module in list(sys.modules.values()):
         # A module that loads its names lazily must not be asked for any.
-        with contextlib.suppress(AttributeError, KeyError):
-            watcher.note_code(object.__getattribute__(module, "__dict__")["__file__"])
+        with contextlib.suppress(AttributeError, KeyError, TypeError):
+            file = object.__getattribute__(module, "__dict__")["__file__"]
+            # Resolving thousands of paths would take much of a warm trial's time.
+            files[package[0] if (package := _INSTALLED_PACKAGE.match(file)) else file] = file
+    for file in files.values():
+        watcher.note_code(file)
     sys.addaudithook(watcher.audit)
     watcher.follow_writer(torch.serialization._open_zipfile_writer_file, "__init__")
     watcher.follow_safetensors()
@@ -43,8 +50,10 @@ class _FileWatcher:
         self._started = own_run().job_file.stat().st_ctime_ns
         self._run_folder = _as_prefix(str(own_run().path))
         self._cwd = _as_prefix(os.getcwd())
+        # An environment may inherit its packages from another.
+        added = [entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))]
         self._installed = tuple(
-            map(_as_prefix, [*site.getsitepackages(), site.getusersitepackages()])
+            map(_as_prefix, [*site.getsitepackages(), site.getusersitepackages(), *added])
         )
         self._settings = _as_prefix(os.path.expanduser("~")) + "."
         self._caches = (
