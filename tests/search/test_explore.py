@@ -261,3 +261,18 @@ def test_trials_run_on_a_local_ray_cluster_that_asks_no_other_machine(
             assert f"True {home}" in pgsim.load(bug.folder).output
         assert not select.select([proxy], [], [], 0)[0]
     assert addresses <= {"127.0.0.1", "::1"} and addresses and not list(home.glob("*ray*"))
+
+
+def test_the_trials_of_a_search_come_from_one_server_that_ends_with_it(script, tmp_path):
+    job = script("""
+        import os, torch.distributed as dist
+        with open("launchers", "a") as log:
+            print(os.getppid(), file=log)
+        dist.init_process_group("nccl")
+        os._exit(0)
+    """)
+    options = {"world_size": 1, "restarts": 2, "kinds": "kill", "trials": 2, "jobs": 1}
+    result = pgsim.explore([job], cwd=tmp_path, out=tmp_path / "search", **options)
+    launchers = (tmp_path / "launchers").read_text().split()
+    assert (result.trials, result.bugs, len(launchers), len(set(launchers))) == (2, [], 7, 1)
+    assert not psutil.pid_exists(int(launchers[0]))
