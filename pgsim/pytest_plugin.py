@@ -47,6 +47,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
     if pyfuncitem.get_closest_marker("pgsim") is None:
         return None
     from pgsim.testing.marked_test import run_marked_test
+    from pgsim.testing.session import servers_of
 
-    run_marked_test(pyfuncitem)
+    with servers_of(pyfuncitem.config).in_use():
+        run_marked_test(pyfuncitem)
     return True

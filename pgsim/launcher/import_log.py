@@ -48,6 +48,7 @@ class _ImportLog:
         self._read: set[str] = set()
         self._temporary: list[str] = []
         self._namespaces: dict[str, dict[str, Any]] = {}
+        self._opened: set[str] = set()
         self._variables: dict[str, str | None] = {}
         self._has_seen_what_varies = self._is_in_library = self._has_stopped = False
         self._surroundings = _surroundings()
@@ -75,8 +76,12 @@ class _ImportLog:
         self._read.clear()
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        if event in ("tempfile.mkdtemp", "tempfile.mkstemp") and not self._has_stopped:
+        if self._has_stopped:
+            return
+        if event in ("tempfile.mkdtemp", "tempfile.mkstemp"):
             self._temporary.append(arguments[0])
+        elif event == "open" and self._is_in_library and not isinstance(arguments[0], int):
+            self._opened.add(os.path.abspath(os.fsdecode(arguments[0])))
 
     def _load_and_log(self, name: str, *more: object) -> object:
         if self._is_in_library or name in sys.modules or not _is_library(name):
@@ -106,6 +111,7 @@ class _ImportLog:
         self._variables.update(changes)
         self._read.clear()
         self._temporary.clear()
+        self._opened.clear()
         run = str(own_run().path)
         may_vary = self._has_seen_what_varies or any(run in (v or "") for v in changes.values())
         return not (
@@ -122,6 +128,7 @@ class _ImportLog:
             or _surroundings() != self._surroundings
             or any(map(os.path.lexists, self._temporary))
             or origins.any_is_users(loaded)
+            or any(map(_is_jobs_file, self._opened))
             # pgsim could not put its own hooks underneath.
             or self._is_patched("torch.distributed")
         )
@@ -168,6 +175,13 @@ def _is_mock(name: str) -> bool:
     if name.partition(".")[0] in {*sys.stdlib_module_names, "__main__", "__mp_main__"}:
         return False
     return "__file__" not in origins.namespace_of(sys.modules[name])
+
+
+def _is_jobs_file(path: str) -> bool:
+    """It may change between runs, and a fault may be planned at a call on it."""
+    folders = tuple(os.path.join(folder, "") for folder in (os.getcwd(), own_run().scratch))
+    is_pythons = path.endswith(".pyc") or "-info/" in path
+    return path.startswith(folders) and origins.is_users(path) and not is_pythons
 
 
 def _open_files() -> set[str]:

@@ -17,7 +17,6 @@ from pgsim.record.processes import RankException, RankResult
 from pgsim.record.spawned import Skipped, run_test_body
 from pgsim.report.run import Run
 from pgsim.report.summary import summarize, why_it_fails
-from pgsim.testing.session import servers_of
 from pgsim.testing.spawn import run_function
 
 _OPTIONS = [*DECLARATIONS, *inspect.getfullargspec(supervisor.run).kwonlyargs]
@@ -32,14 +31,13 @@ def run_marked_test(item: pytest.Function) -> None:
     try:
         options = _options_of(item)
         check, arguments = options.pop("check", None), _arguments_of(item)
-        with servers_of(item.config).in_use():
-            run = run_function(
-                run_test_body,
-                (item.obj, arguments),
-                check=False,
-                modules=[item.module.__name__],
-                **options,
-            )
+        run = run_function(
+            run_test_body,
+            (item.obj, arguments),
+            check=False,
+            modules=[item.module.__name__],
+            **options,
+        )
     except PgsimError as error:
         problem = f"pgsim: {error}"
     else:

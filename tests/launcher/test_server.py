@@ -88,7 +88,9 @@ def test_the_verdict_is_that_of_a_cold_run(train, train_script, run_job, options
     assert verdict(warm) == verdict(cold) and warm.faults[0].fired
 
 
-def test_a_job_that_differs_in_what_an_import_may_read_gets_another_server(servers, run_job, script):
+def test_a_job_that_differs_in_what_an_import_may_read_gets_another_server(
+    servers, run_job, script
+):
     job = script("""
         import os, torch
         print(os.getppid(), torch._logging._internal.log_state.is_artifact_enabled("graph_breaks"))
@@ -197,7 +199,7 @@ class Site:
     def run(self, source, **options):
         (job := self.folder / "job.py").write_text(textwrap.dedent(source))
         with self.servers.in_use():
-            options.update(world_size=2, env=self.env, out=self.folder / "run")
+            options.update(world_size=2, env=self.env, cwd=self.folder, out=self.folder / "run")
             run = pgsim.run([job, "{PGSIM_SCRATCH}"], **options)
         assert run.exit_code == 0, run.output
         return run
@@ -244,6 +246,7 @@ def test_an_import_is_not_shared_if_forks_would_differ_for_it(site):
         "torch.cuda.device_count(), torch.cuda.is_available()",
         "torch.distributed.init_process_group = print",
         "import mine",
+        "open('job.py').close()",
     ]
     learned = {}
     for number, habit in enumerate(habits):

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pgsim.base.secrets import Secrets
 from pgsim.base.words import duration, named
@@ -19,6 +19,16 @@ from pgsim.report.views.timeline import Timeline, describe_end, failure_of
 
 _PAGE = Path(__file__).with_name("page")
 _SCRIPTS = ("axis.js", "timeline.js", "log.js", "page.js")
+
+
+class _Compiled(dict[str, bytes]):
+    """Compiling the template would otherwise take a tenth of a warm trial's time."""
+
+    def set(self, key: str, value: bytes, timeout: int | None = None) -> None:
+        self[key] = value
+
+
+_compiled = _Compiled()
 
 
 def report_html(run: Run, timeline: Timeline, secrets: Secrets) -> str:
@@ -37,6 +47,7 @@ def report_html(run: Run, timeline: Timeline, secrets: Secrets) -> str:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=shown,
+        bytecode_cache=jinja2.MemcachedBytecodeCache(cast(Any, _compiled)),
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.filters.update(duration=duration, named=named, shown=shown, sentence=sentence)
