@@ -41,12 +41,19 @@ class Server:
             theirs.close()
             os.close(writer)
 
+    def join(self, order: Order) -> bool:
+        """Returns whether it is still alive."""
+        self._return_code = None
+        return self._point_keeper_at(
+            order.variables["PGSIM_JOB"], order.variables.get("PGSIM_CLOCK")
+        )
+
     def start(self, order: Order, stdout: int, stderr: int) -> None:
-        self.imports, self._return_code = order.imports, None
+        """Call after `join`."""
+        self.imports = order.imports
         self._jobs += 1
         # If it has died, `wait` says how.
         with contextlib.suppress(ConnectionError):
-            self._tree.join_job(order.variables["PGSIM_JOB"], order.variables.get("PGSIM_CLOCK"))
             self._orders.send(order)
             for stream in (0, stdout, stderr):
                 send_handle(self._orders, stream, self.root)
@@ -89,16 +96,15 @@ class Server:
         """Returns whether it can take another."""
         if self._return_code is None or self._is_disturbed or self._jobs >= _MOST_JOBS:
             return False
+        # Nothing can be logged under this name.
+        return self._point_keeper_at(os.devnull, None)
+
+    def _point_keeper_at(self, folder: str, clock: str | None) -> bool:
         try:
-            self._tree.join_job(os.devnull, None)
+            self._tree.join_job(folder, clock)
         except ConnectionError:
             return False
         return True
-
-    @property
-    def is_alive(self) -> bool:
-        """For one with no job, which has nothing to say but its end."""
-        return not self._orders.poll()
 
     def close(self) -> None:
         with self._tree:

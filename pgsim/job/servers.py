@@ -103,8 +103,13 @@ class Servers:
         )
         shared = _without_varying(environment)
         key = _key_of(request, shared)
-        server = self._take_idle(key, order.imports) or Server(key, shared, request.cwd)
+        idle = self._take_idle(key, order.imports)
+        server = idle or Server(key, shared, request.cwd)
         try:
+            if not server.join(order) and idle:
+                server = Server(key, shared, request.cwd)
+                idle.close()
+                server.join(order)
             server.start(order, stdout, stderr)
             yield server
         finally:
@@ -125,9 +130,6 @@ class Servers:
     def _take_idle(self, key: Hashable, imports: list[Import]) -> Server | None:
         """One that has made only the first of the imports goes on to make the rest."""
         with self._lock:
-            for dead in [server for server in self._idle if not server.is_alive]:
-                self._idle.remove(dead)
-                dead.close()
             fit = [s for s in self._idle if s.key == key and s.imports == imports[: len(s.imports)]]
             if best := max(fit, key=lambda server: len(server.imports), default=None):
                 self._idle.remove(best)

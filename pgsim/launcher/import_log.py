@@ -9,6 +9,7 @@ import importlib.util
 import logging
 import os
 import random
+import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -127,6 +128,8 @@ class _ImportLog:
             self._read & VARYING
             or _surroundings() != self._surroundings
             or any(map(os.path.lexists, self._temporary))
+            # The script sets them after a server's import, and would undo the library's change.
+            or self._changed_variables().keys() & self._variables.keys()
             or origins.any_is_users(loaded)
             or any(map(_is_jobs_file, self._opened))
             # pgsim could not put its own hooks underneath.
@@ -198,6 +201,7 @@ def _surroundings() -> tuple[object, ...]:
         os.stat(".")[1:3],
         (sys.stdout, sys.stderr, logging.root.level, *logging.root.handlers),
         threading.active_count(),
+        [signal.getsignal(number) for number in signal.Signals],
         Simulation.current.devices_are_fixed,
         torch.distributed.is_initialized(),
         (torch.get_default_dtype(), torch.is_grad_enabled(), torch._C._len_torch_function_stack()),

@@ -12,6 +12,7 @@ from typing import Any
 
 from pgsim.launcher import fast_exit, origins
 from pgsim.rank import member, startup
+from pgsim.rank.simulation import Simulation
 from pgsim.record.job_file import JobFile
 from pgsim.record.orders import VARYING, Import
 
@@ -93,7 +94,10 @@ class Preloader:
         with contextlib.suppress(Exception), printed.capturing(), fast_exit.importing_for_ranks():
             yield
             is_users = origins.any_is_users(sys.modules.keys() - before)
-            self._is_sound = not is_users and not read & VARYING
+            assert Simulation.current is not None
+            # The number of devices depends on the job's ranks.
+            has_devices = Simulation.current.devices_are_fixed
+            self._is_sound = not (is_users or has_devices or read & VARYING)
         gc.freeze()
         gc.enable()
         sys.meta_path.remove(self)

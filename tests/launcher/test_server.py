@@ -229,8 +229,9 @@ def test_an_import_is_not_shared_after_the_script_has_changed_what_it_could_see(
         "torch.cuda.is_available()",
         "sys.modules['flash_attn'] = None",
         "os.chdir('/')",
+        "signal.signal(signal.SIGTERM, print)",
     ]
-    source = "import os, sys, torch, mine\n{}\nimport later"
+    source = "import os, signal, sys, torch, mine\n{}\nimport later"
     assert site.learn(source.format("rank = os.environ['RANK']")) == ["plain", "later"]
     learned = {change: site.learn(source.format(change)) for change in changes}
     assert learned == {change: ["plain"] for change in changes}
@@ -245,13 +246,16 @@ def test_an_import_is_not_shared_if_forks_would_differ_for_it(site):
         "name = random.random()",
         "torch.cuda.device_count(), torch.cuda.is_available()",
         "torch.distributed.init_process_group = print",
+        "os.environ['MODE'] = 'online'",
         "import mine",
         "open('job.py').close()",
     ]
     learned = {}
     for number, habit in enumerate(habits):
         site.install(f"odd{number}", f"import os, random, tempfile, threading, torch\n{habit}")
-        learned[habit] = site.learn(f"import plain, odd{number}")
+        learned[habit] = site.learn(
+            f"import os; os.environ['MODE'] = ''; import plain, odd{number}"
+        )
     assert learned == {habit: ["plain"] for habit in habits}
 
 
