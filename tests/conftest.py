@@ -74,7 +74,7 @@ def pytest_sessionstart(session):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtestloop():
     """Each `-n` job that a test starts in this process comes from a warm server."""
-    with contextlib.closing(Servers(most_idle=4)) as servers, servers.in_use():
+    with contextlib.closing(Servers(most_idle=5)) as servers, servers.in_use():
         return (yield)
 
 

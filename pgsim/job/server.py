@@ -27,7 +27,7 @@ class Server:
         self.key = key
         self.imports: list[Import] = []
         self.has_refused = False
-        self._jobs = 0
+        self.jobs = 0
         self._is_disturbed = False
         self._return_code: int | None = None
         self._orders, theirs = Pipe()
@@ -51,7 +51,7 @@ class Server:
     def start(self, order: Order, stdout: int, stderr: int) -> None:
         """Call after `join`."""
         self.imports = order.imports
-        self._jobs += 1
+        self.jobs += 1
         # If it has died, `wait` says how.
         with contextlib.suppress(ConnectionError):
             self._orders.send(order)
@@ -94,7 +94,7 @@ class Server:
 
     def leave_job(self) -> bool:
         """Returns whether it can take another."""
-        if self._return_code is None or self._is_disturbed or self._jobs >= _MOST_JOBS:
+        if self._return_code is None or self._is_disturbed or self.jobs >= _MOST_JOBS:
             return False
         # Nothing can be logged under this name.
         return self._point_keeper_at(os.devnull, None)

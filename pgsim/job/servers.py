@@ -142,7 +142,10 @@ class Servers:
         with self._lock:
             self._idle.append(server)
             if len(self._idle) > self._most_idle:
-                self._idle.pop(0).close()
+                # The one that has been idle longest, but first any that no second job has wanted.
+                unwanted = min(self._idle[:-1], key=lambda other: other.jobs > 1)
+                self._idle.remove(unwanted)
+                unwanted.close()
 
     def _learn(self, program: Hashable, folder: RunFolder, world_size: int) -> None:
         """Keeps the imports up to the first in which the ranks differ."""

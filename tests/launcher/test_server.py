@@ -102,13 +102,14 @@ def test_a_job_that_differs_in_what_an_import_may_read_gets_another_server(
 
     launcher, *usual = facts_of()
     assert facts_of(restarts=3) == [launcher, *usual] and usual[::2] == ["False", "8"]
-    assert facts_of(env={"TORCH_LOGS": "graph_breaks"})[1] == "True"
+    other, logs, *_ = facts_of(env={"TORCH_LOGS": "graph_breaks"})
+    assert logs == "True"
     earlier = os.umask(0o67)
     try:
         assert facts_of()[2] == "0o67"
     finally:
         os.umask(earlier)
-    assert not psutil.pid_exists(int(launcher)), "only two servers may stay"
+    assert psutil.pid_exists(int(launcher)) and not psutil.pid_exists(int(other)), "two may stay"
 
 
 @pytest.mark.parametrize("name", ["sitecustomize", "tarfile"])
