@@ -21,6 +21,8 @@ from pgsim.job.host_memory import guarding_memory
 from pgsim.job.out_folder import open_run_folder, unwritable
 from pgsim.job.relay import Outlet, OutputLog, OutputRelay, outlets_to_own_streams
 from pgsim.job.request import PathLike, Request, make_request
+from pgsim.job.server import Server
+from pgsim.job.servers import start_job
 from pgsim.job.setup import write_for_a_replay, write_for_the_job
 from pgsim.native.build import ensure_built
 from pgsim.native.installation import find_torch
@@ -174,11 +176,8 @@ def _run_to_end(
     clock = JobClock(libraries, skips=request.options.clock == "skip", say=say)
     with (
         OutputRelay(output, outlets) as relay,
-        ProcessTree(
-            request.launch_command(folder.scratch),
-            {**environment, **clock.environment},
-            (None, relay.stdout, relay.stderr),
-            cwd=request.cwd,
+        start_job(
+            request, folder, {**environment, **clock.environment}, relay.stdout, relay.stderr
         ) as tree,
         clock,
     ):
@@ -199,7 +198,7 @@ def _advice_on_memory(request: Request) -> str:
     return "pass --full-size, with which large tensors take none, or use fewer ranks"
 
 
-def _wait_unless_interrupted(tree: ProcessTree) -> int | None:
+def _wait_unless_interrupted(tree: ProcessTree | Server) -> int | None:
     try:
         tree.wait()
         return None

@@ -75,6 +75,7 @@ class StorageWatch:
         others: list[object] = [
             *(run.job, run.dumps, PACKAGE_FOLDER, *self._job.libraries),
             *(os.path.dirname(os.__file__), *site.getsitepackages(), site.getusersitepackages()),
+            *(entry for entry in sys.path if entry.endswith(("site-packages", "dist-packages"))),
             *filter(None, [sys.pycache_prefix]),
         ]
         yield from (f"+{os.path.join(folder, '')}" for folder in self._job.storage_in(run))
