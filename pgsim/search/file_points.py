@@ -29,7 +29,8 @@ class FileSurvey:
             {
                 word
                 for moment in state.all(events.FileMoment)
-                for word in _words(moment.path, folder)
+                for path in (moment.path, moment.new_path)
+                for word in _words(path, folder)
             }
             for state, folder in runs
         )
@@ -78,7 +79,7 @@ class FileSurvey:
             matched = {*matching[moment.path], *matching.get(moment.new_path, ())}
             seen.update((moment.io, pattern) for pattern in matched)
             if index in chosen and (pattern := patterns[moment.path]) in matched:
-                place = f"io={moment.io} path={shlex.quote(pattern)}"
+                place = f"io={moment.io} path={_as_a_value(pattern)}"
                 nth, attempt = seen[moment.io, pattern], process.result.attempt
                 yield Point(place, nth, moment.rank, attempt, host_of(process))
 
@@ -97,6 +98,11 @@ def _split(path: str, folder: Path) -> tuple[str, str]:
     if path.startswith(scratch + os.sep):
         return f"*/{os.path.basename(scratch)}", path.removeprefix(scratch)
     return "", path
+
+
+def _as_a_value(pattern: str) -> str:
+    """A fault has no shell to expand a star, and reads better without quotes."""
+    return shlex.quote(pattern) if re.search(r"""[\s'"\\]""", pattern) else pattern
 
 
 def _words(path: str, folder: Path) -> list[str]:

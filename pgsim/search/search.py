@@ -30,6 +30,8 @@ class Search:
         self._trials, self._journal, self._say = trials, journal, say
         self._lock = threading.Lock()
         self._bugs: dict[str, Bug] = {}
+        self._sizes: dict[str, int] = {}
+        """For each bug, the number of faults in its plan."""
         self._running: dict[tuple[str, ...], threading.Lock] = {}
         self._tried_in_resumes: set[object] = set()
         self._trials_left = 0
@@ -77,9 +79,11 @@ class Search:
             return False
 
     def _second_fault(self, trial: Trial, index: int) -> Choice | None:
+        if index % _SECOND_FAULT_INTERVAL:
+            return None
         seconds = self._order(trial.recovery_points, self.result.seed + index)
         if not self._trials.file_survey:
-            return next(seconds, None) if index % _SECOND_FAULT_INTERVAL == 0 else None
+            return next(seconds, None)
         # Only a trial shows the calls of a resume, and each distinct one is tried once.
         with self._lock:
             second = next((c for c in seconds if c.likeness not in self._tried_in_resumes), None)
@@ -92,8 +96,10 @@ class Search:
         while found:
             trial = self._try(plan := found.pop())
             with self._lock:
-                if not trial.cause or trial.cause in self._bugs:
+                # One fault that does what two did before is the better plan.
+                if not trial.cause or self._sizes.get(trial.cause, math.inf) <= len(plan):
                     continue
+                self._sizes[trial.cause] = len(plan)
                 bug = self._bugs[trial.cause] = self._bug_from(trial)
 
             def fails(smaller: Choices, cause: str = trial.cause) -> bool:
@@ -101,7 +107,10 @@ class Search:
                 return self._try(smaller).cause == cause
 
             for smaller in shrink(plan, self.result.points, fails):
-                bug = self._bugs[bug.cause] = self._bug_from(self._try(smaller))
+                bug = self._bug_from(self._try(smaller))
+                with self._lock:
+                    if len(smaller) <= self._sizes[bug.cause]:
+                        self._bugs[bug.cause], self._sizes[bug.cause] = bug, len(smaller)
             bug.is_minimal = True
         return first
 
