@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import subprocess
 
 import pytest
 from conftest import EXAMPLES, JOBS, weights
@@ -25,7 +26,22 @@ SAVER = """
 """
 
 
-def test_a_call_is_seen_whoever_makes_it(run_job):
+DIRECT_RENAME = r"""
+    #include <fcntl.h>
+    #include <sys/syscall.h>
+    extern "C" long save(const char* path) {
+      long result = SYS_rename;
+      open(".tmpAb12Cd", O_WRONLY | O_CREAT, 0600);
+      asm volatile("syscall" : "+a"(result) : "D"(".tmpAb12Cd"), "S"(path) : "rcx", "r11");
+      return result;
+    }
+"""
+
+
+def test_a_call_is_seen_whoever_makes_it(run_job, script, tmp_path):
+    library = tmp_path / "direct.so"
+    source = script(DIRECT_RENAME, "direct.cpp")
+    subprocess.run(["c++", "-shared", "-fPIC", source, "-o", library], check=True)
     writers = ("python", "torch_save", "stdio", "thread", "fork", "copied", "shell", "short")
     faults = [
         *(f"io_error rank=0 path=*/{name}" for name in writers),
@@ -35,12 +51,13 @@ def test_a_call_is_seen_whoever_makes_it(run_job):
         "io_error rank=0 io=sync",
         "io_error rank=0 io=close path=*/closed code=full",
         "io_error rank=0 io=rename path=*/renamed",
+        "io_error rank=0 io=rename path=*/directly",
         "io_error rank=0 io=remove path=*/removed",
         "io_error rank=0 path=*/lasting for=60s",
         "io_error rank=0 io=open call=imported",
         "io_error rank=0 path=*/fork process=rank",
     ]
-    run = run_job(JOBS / "file_calls.py", world_size=1, faults=faults)
+    run = run_job(JOBS / "file_calls.py", library, world_size=1, faults=faults)
     said = dict(re.findall(r"^(\w+): (.* bytes)$", run.output, re.MULTILINE))
     assert "file_stream" in said["torch_save"] or "enforce fail" in said["torch_save"], run.output
     assert "No space left on device" in said["shell"]
@@ -54,6 +71,7 @@ def test_a_call_is_seen_whoever_makes_it(run_job):
         "synced": "EIO; 0 bytes",
         "closed": "ENOSPC; 100000 bytes",
         "renamed": "EIO; no bytes",
+        "directly": "-5 then 0; 0 bytes",
         "removed": "EIO; 100000 bytes",
         "lasting": "written after 75 s; 100000 bytes",
         "imported": "ok; no bytes",

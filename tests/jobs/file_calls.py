@@ -1,10 +1,12 @@
 """Uses files in many ways, and prints how each went."""
 
+import ctypes
 import errno
 import multiprocessing
 import os
 import shutil
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -83,6 +85,12 @@ def renamed(path):
     Path("source").rename(path)
 
 
+def directly(path):
+    """As safetensors does it."""
+    save = ctypes.CDLL(sys.argv[1]).save
+    raise RuntimeError(f"{save(bytes(path))} then {save(bytes(path))}")
+
+
 def removed(path):
     python(path)
     path.unlink()
@@ -105,7 +113,7 @@ os.chdir(os.environ["PGSIM_SCRATCH"])
 Path("source").write_bytes(DATA)
 dist.init_process_group("gloo")
 writers = [python, torch_save, stdio, thread, fork, copied, shell, killed_helper, short]
-for use in [*writers, opened, read, synced, closed, renamed, removed, lasting, imported]:
+for use in [*writers, opened, read, synced, closed, renamed, directly, removed, lasting, imported]:
     path = Path(use.__name__)
     try:
         use(path)

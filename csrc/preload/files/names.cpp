@@ -10,6 +10,7 @@
 #include "preload/files/asking.h"
 #include "preload/files/contents.h"
 #include "preload/files/journal.h"
+#include "preload/files/raw_renames.h"
 #include "preload/time/timed_wait.h"
 #include "preload/time/uptime.h"
 
@@ -30,7 +31,8 @@ int failWith(Verdict verdict) {
 
 // `call` returns a descriptor.
 template <class Call>
-[[gnu::noinline]] int followOpening(int folder, const char* name, int flags, Call call) {
+[[gnu::noinline]] int followOpening(int folder, const char* name, int flags, Call call,
+                                    const void* caller) {
   const bool writes = (flags & O_ACCMODE) != O_RDONLY;
   Subject file(folder, name, Subject::Link::Followed, writes);
   const bool isNew = !file.exists() && (flags & O_CREAT) != 0;
@@ -46,15 +48,19 @@ template <class Call>
     if (isNew) {
       noteNameChanged(nullptr, &file);
     }
+    if (isNew && (watch().asks(FileOp::Rename) || watch().level >= Watch::kOldNames)) {
+      catchRawRenames(file.path(), caller);
+    }
     noteOpened(file, writes);
   }
   return opened;
 }
 
 template <class Call>
-int opening(int folder, const char* name, int flags, Call call) {
+int opening(int folder, const char* name, int flags, Call call,
+            const void* caller = __builtin_return_address(0)) {
   const bool isFollowed = followsNames() && (flags & (O_PATH | O_DIRECTORY)) == 0;
-  return inJobTime(isFollowed ? followOpening(folder, name, flags, call) : call(), name);
+  return inJobTime(isFollowed ? followOpening(folder, name, flags, call, caller) : call(), name);
 }
 
 template <class Call>
