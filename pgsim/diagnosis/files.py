@@ -13,6 +13,8 @@ from pgsim.record.history import History, Member, Round
 
 # A rank that storage held back comes to its call this soon afterwards.
 _SECONDS_FROM_FILE_TO_CALL = 5
+# A save in the background may go on while the rank trains.
+_STEPS_OF_A_SAVE = 3
 _FLAWS = {"failed": "a write to which had failed", "unsynced": "which had lost its unsynced data"}
 
 
@@ -43,10 +45,11 @@ def damaged_reads(history: History, findings: list[Finding]) -> Iterator[str]:
 
 
 def unfinished_write(member: Member) -> FileWrite | None:
-    """What a process opened before its first call, and kept open, is a log."""
+    """What a process has kept open since before its first call, or for some steps, is a log."""
     if not member.is_last_of_its_process or not member.process.has_failed:
         return None
     since = member.calls[0].issued if member.calls else member.start
+    since = max([since, *(step.time for step in member.steps[:-_STEPS_OF_A_SAVE][-1:])])
     writes = reversed(member.files.writes)
     return next((write for write in writes if write.end is None and write.start >= since), None)
 

@@ -47,6 +47,20 @@ def test_attention_takes_the_fused_kernels_memory_and_races_are_still_found(run_
     assert any("it does not fit in 8.0 GiB: rank 0 ran out" in note for note in run.notes)
 
 
+def test_a_word_outside_the_vocabulary_still_fails_the_device(run_job, script):
+    job = script("""
+        import torch
+        table = torch.nn.Embedding(1000, 1000, device="cuda")
+        words = torch.tensor([999, 0], device="cuda")
+        targets = torch.tensor([999, -100] * 200, device="cuda")
+        torch.nn.functional.cross_entropy(table(words.repeat(200)), targets).item()
+        print("in range")
+        table(words + 1).sum().item()
+    """)
+    run = run_job(job, world_size=1, full_size=True)
+    assert "in range" in run.output and run.diagnosis.cause == "device_error", run.output
+
+
 def test_a_fault_with_no_values_to_corrupt_is_refused(train):
     with pytest.raises(UsageError, match="may have no values to corrupt"):
         train("corrupt rank=0 in=gradient", full_size=True)

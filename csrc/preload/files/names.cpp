@@ -24,6 +24,22 @@ bool followsNames() {
          (now.level > Watch::kNames || now.askedOps != 0 || hasRoomInLog());
 }
 
+// The files that this process has opened to write and not closed. With none, a close needs no look.
+std::atomic<int> filesBeingWritten{0};
+
+bool followsOpening(const char* name, int flags) {
+  if (!followsNames() || name == nullptr || (flags & (O_PATH | O_DIRECTORY)) != 0) {
+    return false;
+  }
+  return (flags & O_ACCMODE) != O_RDONLY || watch().asks(FileOp::Open) ||
+         (!isImport(name, false) && takeLookAtReading());
+}
+
+bool followsClosing() {
+  return (filesBeingWritten > 0 || watch().askedOps != 0 || watch().level > Watch::kNames) &&
+         followsNames();
+}
+
 int failWith(Verdict verdict) {
   errno = verdict.error;
   return -1;
@@ -51,6 +67,7 @@ template <class Call>
     if (isNew && (watch().asks(FileOp::Rename) || watch().level >= Watch::kOldNames)) {
       catchRawRenames(file.path(), caller);
     }
+    filesBeingWritten += writes;
     noteOpened(file, writes);
   }
   return opened;
@@ -59,7 +76,7 @@ template <class Call>
 template <class Call>
 int opening(int folder, const char* name, int flags, Call call,
             const void* caller = __builtin_return_address(0)) {
-  const bool isFollowed = followsNames() && (flags & (O_PATH | O_DIRECTORY)) == 0;
+  const bool isFollowed = followsOpening(name, flags);
   return inJobTime(isFollowed ? followOpening(folder, name, flags, call, caller) : call(), name);
 }
 
@@ -88,6 +105,7 @@ template <class Call>
   const Verdict verdict = ask(FileOp::Close, file, writes);
   const int result = call();
   if (writes) {
+    filesBeingWritten -= filesBeingWritten > 0;
     noteClosed(file);
   }
   return verdict.error == 0 ? result : failWith(verdict);
@@ -190,12 +208,12 @@ PGSIM_OPEN(64)
 
 int close(int file) {
   const auto call = [&] { return PGSIM_NEXT(close)(file); };
-  return followsNames() ? followClosing(file, call) : call();
+  return followsClosing() ? followClosing(file, call) : call();
 }
 
 int fclose(FILE* stream) {
   const auto call = [&] { return PGSIM_NEXT(fclose)(stream); };
-  if (!followsNames() || stream->_fileno < 0) {
+  if (!followsClosing() || stream->_fileno < 0) {
     return call();
   }
   const int error = __fpending(stream) != 0 && flushStream(stream) != 0 ? errno : 0;

@@ -21,8 +21,14 @@ constexpr std::string_view kImportedEndings[] = {".py", ".so", ".pth"};
 Watch currentWatch;
 // A line for each folder: + for storage or - for one that is not the job's, then its path.
 const char* folderLines = "";
+constexpr int64_t kLooksAtReadings = 2000;
+
 // Forks share it, as a DataLoader starts new workers for each epoch.
-std::atomic<int64_t>* roomInLog = nullptr;
+struct Allowance {
+  std::atomic<int64_t> events;
+  std::atomic<int64_t> looks;
+};
+Allowance* allowance = nullptr;
 __attribute__((tls_model("initial-exec"))) thread_local bool callsAreOwn = false;
 
 void startWatch(const char* settings, FileHook hook) {
@@ -30,12 +36,13 @@ void startWatch(const char* settings, FileHook hook) {
   long long room = 0;
   int length = 0;
   void* page =
-      mmap(nullptr, sizeof *roomInLog, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+      mmap(nullptr, sizeof(Allowance), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (page != MAP_FAILED && std::sscanf(settings, "%d %d %d %u %llu %lld %lld %d\n%n", &given.level,
                                         &given.rank, &given.host, &given.askedOps, &given.token,
                                         &given.jobStart, &room, &given.makesHoles, &length) == 8) {
-    roomInLog = static_cast<std::atomic<int64_t>*>(page);
-    *roomInLog = room;
+    allowance = static_cast<Allowance*>(page);
+    allowance->events = room;
+    allowance->looks = kLooksAtReadings;
     folderLines = strdup(settings + length);
     currentWatch = given;
   }
@@ -62,12 +69,16 @@ char signOfFolder(std::string_view path) {
   return sign;
 }
 
+}  // namespace
+
 bool isImport(std::string_view path, bool isChanged) {
   return std::strstr(path.data(), "/__pycache__") != nullptr ||
          (!isChanged && std::ranges::any_of(kImportedEndings, [&](std::string_view ending) {
            return path.ends_with(ending);
          }));
 }
+
+namespace {
 
 // These go round the library's own functions, which would take them for the job's.
 int openPath(int folder, const char* name, int flags) {
@@ -87,10 +98,14 @@ class KeptErrno {
 
 const Watch& watch() { return currentWatch; }
 
-bool hasRoomInLog() { return roomInLog != nullptr && *roomInLog >= 0; }
+bool hasRoomInLog() { return allowance != nullptr && allowance->events >= 0; }
+
+bool takeLookAtReading() {
+  return allowance != nullptr && allowance->looks > 0 && allowance->looks-- > 0;
+}
 
 bool takeRoomInLog() {
-  const int64_t left = hasRoomInLog() ? (*roomInLog)-- : -1;
+  const int64_t left = hasRoomInLog() ? allowance->events-- : -1;
   if (left == 0) {
     logEvent(getpid(), events::kFilesCut, currentWatch.rank);
   }

@@ -4,6 +4,8 @@
 
 #include <sys/stat.h>
 
+#include <string_view>
+
 #include "core/record/question.h"
 
 #pragma GCC visibility push(hidden)
@@ -29,6 +31,11 @@ const Watch& watch();
 // Whether the log has room for one more event that only the diagnosis needs.
 bool takeRoomInLog();
 bool hasRoomInLog();
+// The same for a look at a file that is only read. A resume comes early, and a data set never ends.
+bool takeLookAtReading();
+
+// By its name alone, which must end with a null byte.
+bool isImport(std::string_view path, bool isChanged);
 
 // While one lives, the thread's calls are pgsim's own and nobody follows them.
 class OwnCalls {

@@ -68,6 +68,23 @@ void settle(const at::Tensor& view, bool isFresh) {
   }
 }
 
+// Integers are real, so an index that is out of range still fails the device, as in an embedding or
+// a loss. Empty for other operators.
+Stream::Task checkOfIndices(const c10::OperatorHandle& op, const Stack& arguments) {
+  const bool isLoss = isOneOf(op, {"aten::nll_loss_forward"});
+  if (!isLoss && !isOneOf(op, {"aten::index_select", "aten::gather"})) {
+    return {};
+  }
+  const at::Tensor& indices = arguments[isLoss ? 1 : 2].toTensor();
+  return [view = indices.is_cpu() ? indices.clone() : hostViewOf(indices),
+          end = arguments[0].toTensor().size(isLoss ? -1 : arguments[1].toInt()),
+          ignored = isLoss ? arguments[4].toInt() : 0] {
+    const PlainKernelScope scope;
+    const at::Tensor isBad = view.lt(0).logical_or(view.ge(end)).logical_and(view.ne(ignored));
+    TORCH_CHECK_INDEX(!isBad.any().item<bool>(), "an index is out of range for size ", end);
+  };
+}
+
 }  // namespace
 
 bool isDropped(const at::Tensor& tensor) {
@@ -146,7 +163,11 @@ std::optional<DroppingKernel::Skipped> DroppingKernel::skip(const Stack& argumen
   forEachWritten(arguments, [&](const at::Tensor& written, bool isFresh) {
     views.emplace_back(hostViewOf(written), isFresh);
   });
-  return Skipped{std::move(results), [views = std::move(views)] {
+  return Skipped{std::move(results),
+                 [views = std::move(views), check = checkOfIndices(op_, arguments)] {
+                   if (check) {
+                     check();
+                   }
                    for (const auto& [view, isFresh] : views) {
                      settle(view, isFresh);
                    }

@@ -17,7 +17,7 @@ class DroppingKernel {
  public:
   struct Skipped {
     Stack results;
-    Stream::Task settle;  // Gives the results their values. It holds no device tensor.
+    Stream::Task settle;  // Gives the results their values, or throws. It holds no device tensor.
   };
 
   explicit DroppingKernel(const c10::OperatorHandle& op);

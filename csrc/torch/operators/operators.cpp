@@ -352,9 +352,13 @@ std::optional<Stack> HostKernel::skip(Stream& stream, const Stack& arguments,
     return std::nullopt;
   }
   ExitGate::install();
-  Stream::Task settle = [work = std::move(skipped->settle)] {
-    if (const ExitGate gate; gate.open()) {
-      work();
+  Stream::Task settle = [work = std::move(skipped->settle), op = op_, &health = stream.health()] {
+    try {
+      if (const ExitGate gate; gate.open()) {
+        work();
+      }
+    } catch (...) {
+      assertOnDevice(health, op, std::current_exception());
     }
   };
   if (const auto open = Capture::of(stream)) {
