@@ -43,4 +43,5 @@ class Cause(str):
 OUT_OF_STEP = "the ranks fall out of step"
 
 NONE = Cause("none")
+NO_RANKS = Cause("no_ranks", is_direct=True)
 UNKNOWN = Cause("unknown", is_direct=True, is_wait=True)

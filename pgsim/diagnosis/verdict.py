@@ -6,7 +6,7 @@ import math
 from pgsim.base.words import first_line
 from pgsim.diagnosis import failures, stale_store
 from pgsim.diagnosis.aborted import find_step_on_aborted_output
-from pgsim.diagnosis.causes import NONE, UNKNOWN
+from pgsim.diagnosis.causes import NO_RANKS, NONE, UNKNOWN
 from pgsim.diagnosis.divergence import DIVERGENCE, find_divergence
 from pgsim.diagnosis.findings import Diagnosis, Finding, describe, rank_calls
 from pgsim.diagnosis.groups import find_group_mismatch
@@ -48,9 +48,10 @@ def diagnose(history: History, outcome: str) -> Diagnosis:
     causes = causes or (findings if outcome == "completed" else [])
     if not causes and outcome == "completed":
         return Diagnosis([], "nothing went wrong among the ranks", NONE)
+    if not ranks_ever:
+        return Diagnosis([], "no process took a rank, so there is nothing to diagnose", NO_RANKS)
     if not causes:
-        text = "no rank failed or waited for another" if ranks_ever else "no process took a rank"
-        return Diagnosis([], f"unknown: {text}", UNKNOWN, findings)
+        return Diagnosis([], "unknown: no rank failed or waited for another", UNKNOWN, findings)
     first = causes[0]
     # Values that differ on two sides name nobody, but the same damage may also show one-sidedly.
     if first.cause is VALUES and not first.culprits:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from pgsim.base.words import abridged, byte_size, counted, duration, first_line, named, printable
-from pgsim.diagnosis.causes import NONE
+from pgsim.diagnosis.causes import NO_RANKS, NONE
 from pgsim.diagnosis.findings import Diagnosis, Finding, describe
 from pgsim.diagnosis.races import Race, describe_access, describe_fix, gist_of
 from pgsim.diagnosis.waits import CYCLE
@@ -119,6 +119,9 @@ def _describe_ending(run: Run) -> str:
 
 def _describe_diagnosis(diagnosis: Diagnosis, attempts: int) -> Iterator[str]:
     if diagnosis.cause is NONE:
+        return
+    if diagnosis.cause is NO_RANKS:
+        yield f"  {diagnosis.summary}"
         return
     yield f"diagnosis: {diagnosis.summary}"
     # One of each cause, as a job that restarts may fail in the same way many times.

@@ -1,6 +1,8 @@
 """CUDA graphs, memory that processes share, NVML and 16-bit products."""
 
 import copy
+from functools import partial
+from itertools import pairwise
 
 import pynvml
 import pytest
@@ -8,6 +10,7 @@ import torch
 import torch.distributed as dist
 from checks import run_checks
 from torch import nn
+from torch.nn.attention.varlen import varlen_attn
 
 
 def captured(work, **options):
@@ -53,6 +56,13 @@ def cuda_check_a_graph_forks_and_joins_streams(rank):
     x.fill_(2)
     graph.replay()
     assert y.tolist() == [10] * 4
+
+
+def cuda_check_a_capture_may_ask_for_annotations(rank):
+    x = torch.ones(4, device="cuda")
+    graph, y = captured(lambda: x + 1, enable_annotations=True)
+    graph.replay()
+    assert y.tolist() == [2] * 4
 
 
 def cuda_check_graphs_share_a_pool(rank):
@@ -102,6 +112,47 @@ def cuda_check_graphed_callables_give_the_eager_gradients(rank):
     for model in (eager, graphed):
         model(x).square().sum().backward()
     assert torch.equal(eager.weight.grad, graphed.weight.grad)
+
+
+def attend_to_each(query, key, value, query_bounds, key_bounds, window):
+    """What `varlen_attn` should give, one sequence at a time."""
+    outputs = []
+    for rows, keys in zip(pairwise(query_bounds), pairwise(key_bounds), strict=True):
+        own = query[slice(*rows)], key[slice(*keys)], value[slice(*keys)]
+        seen = torch.ones(len(own[0]), len(own[1]), dtype=torch.bool)
+        last = len(own[1]) - len(own[0])
+        seen = seen.tril(last + window[1]) if window[1] >= 0 else seen
+        seen = seen.triu(last - window[0]) if window[0] >= 0 else seen
+        by_head = (tensor.transpose(0, 1) for tensor in own)
+        output = nn.functional.scaled_dot_product_attention(*by_head, seen, enable_gqa=True)
+        outputs.append(output.transpose(0, 1))
+    return torch.cat(outputs)
+
+
+def cuda_check_packed_attention_reads_its_bounds_at_each_replay(rank):
+    torch.nn.attention.activate_flash_attention_impl("FA3")
+    torch.manual_seed(0)
+    given = [torch.randn(rows, heads, 8).half() for rows, heads in [(9, 4), (12, 2), (12, 2)]]
+    on_host = [tensor.float().requires_grad_() for tensor in given]
+    weights = torch.randn(9, 4, 8)
+    on_device = weights.half().cuda()
+
+    def attend(window, query, key, value, bounds, weights):
+        output = varlen_attn(query, key, value, *bounds, 6, 7, window_size=window, enable_gqa=True)
+        return output, *torch.autograd.grad(output, (query, key, value), weights)
+
+    for window in [(-1, -1), (-1, 0), (2, 1)]:
+        bounds = torch.zeros(2, 4, dtype=torch.int32, device="cuda")
+        inputs = [tensor.cuda().requires_grad_() for tensor in given]
+        graph, found = captured(partial(attend, window, *inputs, bounds, on_device))
+        for ends in ([0, 2, 6, 9], [0, 3, 9, 12]), ([0, 6, 9, 9], [0, 7, 12, 12]):
+            bounds.copy_(torch.tensor(ends))
+            graph.replay()
+            output = attend_to_each(*on_host, *ends, window)
+            expected = output, *torch.autograd.grad(output, on_host, weights)
+            torch.testing.assert_close(
+                [tensor.float().cpu() for tensor in found], expected, atol=1e-2, rtol=1e-2
+            )
 
 
 def add_when_told(shared, told, done):

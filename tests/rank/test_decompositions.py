@@ -59,6 +59,19 @@ def test_forced_attention(torch, backend, dtype, heads, options):
     )
 
 
+@pytest.mark.parametrize("name", ["mm", "addmm", "bmm", "baddbmm"])
+def test_a_product_keeps_its_float32_sum_when_asked(torch, name):
+    shape, product = (2, 3, 3) if name.startswith("b") else (3, 3), getattr(torch, name)
+    given = torch.randn(3 if "add" in name else 2, *shape, device="cuda").bfloat16()
+    factors = {"beta": 2, "alpha": 3} if "add" in name else {}
+    expected, out = product(*given.float().cpu(), **factors), torch.empty(shape, device="cuda")
+    assert product(*given, out_dtype=torch.float32, **factors).cpu().equal(expected)
+    product(*given, out_dtype=torch.float32, out=out, **factors)
+    assert out.cpu().equal(expected)
+    with pytest.raises(RuntimeError, match=r"out_dtype is torch\.float16"):
+        product(*given, out_dtype=torch.float16)
+
+
 def test_attentions_dropout_is_seeded_and_the_same_in_backward(torch):
     from torch.nn.attention import SDPBackend, sdpa_kernel
 

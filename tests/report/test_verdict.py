@@ -132,3 +132,9 @@ def test_values_come_back_from_a_stored_run_and_from_its_replay(tmp_path):
     assert run.folder.is_relative_to(tmp_path.parent)
     again = pgsim.replay(run.folder, out=tmp_path)
     assert [one.ranks[0].value for one in (run, pgsim.load(run.folder), again)] == [{"rank": 0}] * 3
+
+
+def test_a_failure_with_no_ranks_is_not_called_unknown(run_job):
+    run = run_job("false")
+    assert (run.exit_code, run.diagnosis.cause) == (1, "no_ranks")
+    assert "no process took a rank" in summarize(run) and "diagnosis:" not in summarize(run)

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,14 @@ from pgsim.base.errors import PgsimError
 from pgsim.native.extension import Extension
 from pgsim.rank.devices.adapter import DeviceAdapter
 from pgsim.rank.devices.decompositions import decompose
+from pgsim.rank.devices.flash_attention import keep_to_built_in_flash_attention
 from pgsim.rank.devices.triton_kernels import interpret_in_place
+from pgsim.rank.importing import once_imported
 from pgsim.rank.simulation import Simulation
 
 # c10::cuda::device_count(), which keeps its first answer.
 _TORCH_DEVICE_COUNT = b"_ZN3c104cuda12device_countEv"
+_GRAPH_ANNOTATIONS = "torch.cuda._graph_annotations"
 
 
 class Adapter(DeviceAdapter):
@@ -33,10 +37,12 @@ class Adapter(DeviceAdapter):
         torch.backends.cuda.enable_mem_efficient_sdp(False)
         torch.backends.cuda.enable_cudnn_sdp(False)
         torch.backends.mha.set_fastpath_enabled(False)
+        keep_to_built_in_flash_attention()
         # Triton then runs hand-written kernels in its own interpreter, on the host.
         os.environ.setdefault("TRITON_INTERPRET", "1")
         interpret_in_place()
         _report_missing_nvml_calls(self.simulation.extension)
+        once_imported(_GRAPH_ANNOTATIONS, _leave_graphs_unannotated)
         # The one kernel that Python launches with no operator. Tests use it to keep a stream busy.
         torch._C._cuda_sleep = torch.ops.pgsim.sleep
 
@@ -45,6 +51,11 @@ class Adapter(DeviceAdapter):
         busiest = max(devices, key=lambda i: (torch.cuda.memory_reserved(i), i == usual_device))
         cell = torch.zeros(1, dtype=torch.long, device=f"cuda:{busiest}")
         cell.gather(0, cell + 1)
+
+
+def _leave_graphs_unannotated() -> None:
+    """The labels are only for a profiler, and torch asks through a runtime that needs a driver."""
+    vars(sys.modules[_GRAPH_ANNOTATIONS])["_HAS_CUDA_BINDINGS"] = False
 
 
 def _report_missing_nvml_calls(extension: Extension) -> None:

@@ -7,10 +7,23 @@ from typing import Any
 import torch
 
 from pgsim.native.extension import Extension
-from pgsim.rank.devices.decompositions import attention, batch_norm, recurrent
+from pgsim.rank.devices.decompositions import (
+    attention,
+    batch_norm,
+    packed_attention,
+    products,
+    recurrent,
+)
+from pgsim.rank.devices.decompositions.unsimulated import Unsimulated
 
 # Those that torch has no decomposition for.
-TABLE: dict[str, Callable[..., Any]] = {**attention.TABLE, **batch_norm.TABLE, **recurrent.TABLE}
+TABLE: dict[str, Callable[..., Any]] = {
+    **attention.TABLE,
+    **batch_norm.TABLE,
+    **packed_attention.TABLE,
+    **products.TABLE,
+    **recurrent.TABLE,
+}
 
 # Its registrations last as long as it does.
 _library = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
@@ -31,8 +44,12 @@ def _kernel(name: str, device: str, extension: Extension) -> Callable[..., objec
         from torch._decomp import decomposition_table
 
         if name in TABLE:
-            with torch.autocast(device, enabled=False):
-                return TABLE[name](*args, **kwargs)
+            try:
+                with torch.autocast(device, enabled=False):
+                    return TABLE[name](*args, **kwargs)
+            except Unsimulated as feature:
+                extension.log_unsimulated(refused := f"{name} with {feature}")
+                raise NotImplementedError(f"pgsim does not simulate {refused}") from None
         packet, _, overload = name.removeprefix("aten::").partition(".")
         operator = getattr(getattr(torch.ops.aten, packet), overload or "default")
         if operator not in decomposition_table:

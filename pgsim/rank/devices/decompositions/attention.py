@@ -8,12 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pgsim.rank.devices.decompositions.unsimulated import Unsimulated
+
 # The memory-efficient kernel pads its log-sum-exp to this, and its callers rely on that.
 _ROW_ALIGNMENT = 32
 
 
 @dataclass(frozen=True)
-class _Attention:
+class Attention:
     query: Tensor
     key: Tensor
     value: Tensor
@@ -75,11 +77,15 @@ class _Attention:
         return kept / ((1 - self.dropout) or 1)
 
 
-def _draw_seed(query: Tensor, dropout: float) -> Tensor:
+def draw_seed(query: Tensor, dropout: float) -> Tensor:
     """From the device's generator, but on the host, so that backward need not wait for it."""
+    if not dropout:
+        return torch.tensor(0, device="cpu")
+    if torch.cuda.is_current_stream_capturing():
+        raise Unsimulated("dropout in a graph")
     generator = torch.cuda.default_generators[query.device.index]
     offset = generator.get_offset()
-    generator.set_offset(offset + 4 if dropout else offset)
+    generator.set_offset(offset + 4)
     return torch.tensor(hash((generator.initial_seed(), offset)) % 2**63, device="cpu")
 
 
@@ -93,8 +99,8 @@ def flash(
     *,
     scale: float | None = None,
 ) -> tuple[object, ...]:
-    seed, diagonal = _draw_seed(query, dropout), key.size(2) - query.size(2) if is_causal else None
-    results = _Attention(query, key, value, None, diagonal, scale, dropout, seed).forward()
+    seed, diagonal = draw_seed(query, dropout), key.size(2) - query.size(2) if is_causal else None
+    results = Attention(query, key, value, None, diagonal, scale, dropout, seed).forward()
     return *results, None, None, query.size(2), key.size(2), seed, seed.clone(), query.new_empty(0)
 
 
@@ -110,7 +116,7 @@ def flash_backward(
 ) -> tuple[Tensor, ...]:
     dropout, is_causal, seed, _ = rest[-4:]
     diagonal = key.size(2) - query.size(2) if is_causal else None
-    attention = _Attention(query, key, value, None, diagonal, scale, dropout, seed)
+    attention = Attention(query, key, value, None, diagonal, scale, dropout, seed)
     return tuple(attention.backward(gradient, output, totals)[:3])
 
 
@@ -125,8 +131,8 @@ def efficient(
     *,
     scale: float | None = None,
 ) -> tuple[Tensor, ...]:
-    seed, diagonal = _draw_seed(query, dropout), 0 if is_causal else None
-    output, totals = _Attention(query, key, value, bias, diagonal, scale, dropout, seed).forward()
+    seed, diagonal = draw_seed(query, dropout), 0 if is_causal else None
+    output, totals = Attention(query, key, value, bias, diagonal, scale, dropout, seed).forward()
     padded = torch.nn.functional.pad(totals, (0, -query.size(2) % _ROW_ALIGNMENT))
     return output, padded, seed, seed.clone()
 
@@ -147,7 +153,7 @@ def efficient_backward(
     *,
     scale: float | None = None,
 ) -> tuple[Tensor | None, ...]:
-    attention = _Attention(query, key, value, bias, 0 if is_causal else None, scale, dropout, seed)
+    attention = Attention(query, key, value, bias, 0 if is_causal else None, scale, dropout, seed)
     *results, to_bias = attention.backward(gradient, output, totals)
     return *results, to_bias if bias is not None and wanted[3] else None
 
