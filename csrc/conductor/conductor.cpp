@@ -19,6 +19,8 @@ constexpr Nanoseconds kSettle = 20 * kMillisecond;
 // Real time after work at which polls start to be held, and between their turns from then on.
 constexpr Nanoseconds kCalm = 100 * kMillisecond;
 constexpr Nanoseconds kHeldPollInterval = 30 * kMillisecond;
+// A cluster has hundreds of threads, and a look at them all has to fit between two turns.
+constexpr Nanoseconds kHeldUpkeepInterval = 250 * kMillisecond;
 constexpr Nanoseconds kShortestPause = kMillisecond / 20;
 constexpr Nanoseconds kPauseOfSecondLooks = kMillisecond / 2;
 constexpr Nanoseconds kLongestPause = 10 * kMillisecond;
@@ -71,12 +73,13 @@ class Conductor {
         tellOfLongWork();
       }
       page_.holdsPolls = skips && realNow() - realLastWork_ >= kCalm;
-      const bool withPolls =
-          leapt || !page_.holdsPolls || realNow() - realLastPolls_ >= kHeldPollInterval;
-      const Nanoseconds nextDue = nudgeLateThreads(withPolls);
-      if (withPolls) {
-        realLastPolls_ = realNow();
-      }
+      const auto takeTurn = [&](Nanoseconds& last, Nanoseconds interval) {
+        const bool isDue = leapt || !page_.holdsPolls || realNow() - last >= interval;
+        last = isDue ? realNow() : last;
+        return isDue;
+      };
+      const Nanoseconds nextDue = nudgeLateThreads(takeTurn(realLastPolls_, kHeldPollInterval),
+                                                   takeTurn(realLastUpkeep_, kHeldUpkeepInterval));
       pause = leapt ? kShortestPause : std::min(pause + pause / 4, kLongestPause);
       realSleep(std::min(pause, nextDue - now()));
     }
@@ -273,7 +276,7 @@ class Conductor {
   }
 
   // Returns when the next of those whose timers are late will be due.
-  Nanoseconds nudgeLateThreads(bool withPolls) {
+  Nanoseconds nudgeLateThreads(bool withPolls, bool withUpkeep) {
     const Nanoseconds time = now();
     Nanoseconds nextDue = INT64_MAX;
     nudgedFor_.resize(slots().size());
@@ -285,8 +288,9 @@ class Conductor {
           !processes_.ids().contains(process)) {
         continue;
       }
-      const bool isPoll = slot.pace == Pace::Poll;
-      if (isPoll && page_.holdsPolls && (!withPolls || deadline > time)) {
+      const bool isPoll = mayEndLate(slot.pace);
+      const bool hasTurn = slot.pace == Pace::Upkeep ? withUpkeep : withPolls;
+      if (isPoll && page_.holdsPolls && (!hasTurn || deadline > time)) {
         continue;
       }
       if (deadline > time) {
@@ -358,6 +362,7 @@ class Conductor {
   Nanoseconds realLastAdvance_ = realNow();  // When the job last made progress, or was all asleep.
   Nanoseconds realLastWork_ = realNow();
   Nanoseconds realLastPolls_ = 0;
+  Nanoseconds realLastUpkeep_ = 0;
   Nanoseconds lastRefresh_ = 0;
   Nanoseconds cpuAtRest_ = 0;
   Nanoseconds cpuOfRanksAtRest_ = 0;

@@ -57,6 +57,9 @@ inline Nanoseconds leapTarget(const Idleness& idleness, std::span<const Wait> wa
   Nanoseconds firstPoll = INT64_MAX;
   Nanoseconds firstTimer = INT64_MAX;
   for (const Wait& wait : waits) {
+    if (wait.pace == Pace::Upkeep) {
+      continue;
+    }
     if (wait.pace == Pace::Timer) {
       firstTimer = std::min(firstTimer, wait.deadline);
     } else if (wait.start < idleness.lastEvent) {

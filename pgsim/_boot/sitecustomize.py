@@ -1,6 +1,6 @@
 """Python runs this at the start of every process of a job, as its folder is first on PYTHONPATH.
 
-It stays small: nothing of pgsim is loaded until the process is a rank or imports torch.
+It stays small: nothing of pgsim is loaded until the process is a rank, is Ray's or imports torch.
 """
 
 from __future__ import annotations
@@ -37,6 +37,17 @@ def _announce_launch() -> None:
         from pgsim.rank.recording.witness import announce_launch
 
         announce_launch()
+
+
+def _follow_ray() -> None:
+    for word in sys.orig_argv[1:3]:
+        site, found, script = word.rpartition("/ray/")
+        if found and script.startswith(("_private/", "dashboard/", "autoscaler/")):
+            _enter_job()
+            from pgsim.rank.ray_processes import follow_ray
+
+            follow_ray(f"{site}/ray", script)
+            return
 
 
 @contextlib.contextmanager
@@ -95,5 +106,6 @@ def _run_users_sitecustomize() -> None:
 if __name__ == "sitecustomize":
     if "PGSIM_JOB" in os.environ:
         _announce_launch()
+        _follow_ray()
         sys.meta_path.insert(0, _TorchFinder())
     _run_users_sitecustomize()

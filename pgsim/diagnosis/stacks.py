@@ -9,6 +9,7 @@ from pgsim.record.history import Member
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
 _OWN_FILE = re.compile(r"/pgsim/(rank|job|guard|_boot)/|^<frozen")
 _LIBRARY_FILE = re.compile(r"-packages/|/lib/python\d\.\d+/")
+_RAYS_TRAINING = "/pgsim/rank/ray_processes.py"
 _MAX_FRAMES = 24
 
 
@@ -22,11 +23,13 @@ class Frame(NamedTuple):
 
 
 def stack_at(member: Member, time: float) -> list[Frame]:
-    """Of its main thread, the innermost frame first, if one was taken since its last call."""
+    """Of its training thread, the innermost frame first, if one was taken since its last call."""
     since = max((call.issued for call in member.calls if call.issued <= time), default=0)
     texts = [text for taken, text in member.stacks if since <= taken <= time]
-    main_thread = texts[-1].rpartition("(most recent call first):")[2] if texts else ""
-    frames = (Frame(*found) for found in _FRAME.findall(main_thread))
+    threads = texts[-1].split("(most recent call first):") if texts else [""]
+    # The main thread comes last.
+    training = next((thread for thread in threads if _RAYS_TRAINING in thread), threads[-1])
+    frames = (Frame(*found) for found in _FRAME.findall(training))
     return [frame for frame in frames if not _OWN_FILE.search(frame.file)][:_MAX_FRAMES]
 
 

@@ -116,6 +116,11 @@ class Unwound(Event):
 
 
 @dataclass
+class Returned(Event):
+    """The rank's function did, in a process that its launcher ends by force even so."""
+
+
+@dataclass
 class Stack(Event):
     """Of its Python threads, at a time when the job made no progress."""
 

@@ -119,6 +119,8 @@ def _result_of(
 ) -> RankResult:
     end = next(iter(process.all(events.Exit)), None)
     code = end.returncode if end else None
+    if process.all(events.Returned) and all(s.sender != "fault" for s in process.signals):
+        code = 0
     exit_code, name = (None, signal_name(-code)) if code and code < 0 else (code, None)
     unseen = "itself" if name in _OWN_SIGNALS else "outside"
     return RankResult(

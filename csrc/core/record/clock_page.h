@@ -29,7 +29,11 @@ enum class Pace : uint8_t {
   Counted,
   // One of a run of short waits that nobody counts. It may end late, so that leaps can be long.
   Poll,
+  // A cluster manager's heartbeat or the like, of any length. It may end late, and is no event.
+  Upkeep,
 };
+
+inline bool mayEndLate(Pace pace) { return pace == Pace::Poll || pace == Pace::Upkeep; }
 
 // A run of short waits that is longer than this, with no progress, is taken to be uncounted.
 constexpr uint32_t kMostCountedWaits = 100'000;

@@ -1,9 +1,11 @@
 // A process that a signal ends cannot say who sent it, so the sender logs it.
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 
 #include "preload/process/job_log.h"
+#include "preload/time/callers.h"
 #include "preload/time/timed_wait.h"
 
 namespace {
@@ -20,9 +22,29 @@ void logSignal(pid_t target, int number) {
   }
 }
 
+// It does what ignoring SIGCHLD does, but through a call that logs each end.
+void reapChildren(int) {
+  const int savedErrno = errno;
+  while (waitpid(-1, nullptr, WNOHANG) > 0) {
+  }
+  pgsim::preload::passOverInterruption();
+  errno = savedErrno;
+}
+
 }  // namespace
 
 extern "C" {
+
+sighandler_t signal(int number, sighandler_t handler) noexcept {
+  using namespace pgsim::preload;
+  if (number == pgsim::nudgeSignal() && clockIsShared()) {
+    return SIG_DFL;  // As in sigaction, a program has no use for this one.
+  }
+  // The kernel would discard the ends of Ray's workers unseen.
+  const bool ignoresWorkers = number == SIGCHLD && handler == SIG_IGN &&
+                              authorOf(__builtin_return_address(0)) == Author::Cluster;
+  return PGSIM_NEXT(signal)(number, ignoresWorkers ? reapChildren : handler);
+}
 
 int kill(pid_t target, int number) noexcept {
   logSignal(target, number);

@@ -10,6 +10,7 @@
 #include <cstring>
 
 extern "C" [[gnu::weak]] void Py_Initialize();
+extern "C" [[gnu::weak]] void* PyGILState_GetThisThreadState();
 
 namespace pgsim::preload {
 namespace {
@@ -18,7 +19,11 @@ constexpr const char* kFrameworkFiles[] = {
     "libtorch",    "libc10",     "libshm",      "torch_shm_manager", "libpgsim_core",
     "pgsim_torch", "libcuda.so", "libascendcl", "libpgsim_operators"};
 
-std::atomic<bool> isLauncher{false};
+constexpr const char* kClusterFiles[] = {"raylet", "gcs_server", "_raylet."};
+
+constexpr int kAuthorBits = 3;
+// Other, unless one author stands for the whole process.
+std::atomic<Author> authorOfProcess{Author::Other};
 // Each holds an address, shifted left to make room for its author.
 std::atomic<uintptr_t> knownCallers[509];
 
@@ -35,10 +40,14 @@ int authorIfHolds(dl_phdr_info* object, size_t, void* address) {
   }
   const char* slash = std::strrchr(object->dlpi_name, '/');
   const char* name = slash == nullptr ? program_invocation_short_name : slash + 1;
-  if (std::ranges::any_of(kFrameworkFiles, [&](const char* start) {
-        return std::strncmp(name, start, std::strlen(start)) == 0;
-      })) {
+  const auto startsName = [&](const char* start) {
+    return std::strncmp(name, start, std::strlen(start)) == 0;
+  };
+  if (std::ranges::any_of(kFrameworkFiles, startsName)) {
     return static_cast<int>(Author::Framework);
+  }
+  if (std::ranges::any_of(kClusterFiles, startsName)) {
+    return static_cast<int>(Author::Cluster);
   }
   const bool isPython =
       Py_Initialize != nullptr && holds(*object, reinterpret_cast<uintptr_t>(Py_Initialize));
@@ -46,25 +55,38 @@ int authorIfHolds(dl_phdr_info* object, size_t, void* address) {
 }
 
 __attribute__((constructor)) void childrenAreNoLaunchers() {
-  pthread_atfork(nullptr, nullptr, [] { isLauncher = false; });
+  pthread_atfork(nullptr, nullptr, [] { authorOfProcess = Author::Other; });
 }
 
 }  // namespace
 
 Author authorOf(const void* returnAddress) {
-  if (isLauncher) {
-    return Author::Framework;
+  if (const Author author = authorOfProcess; author != Author::Other) {
+    return author;
   }
   const auto address = reinterpret_cast<uintptr_t>(returnAddress);
   std::atomic<uintptr_t>& place = knownCallers[address % std::size(knownCallers)];
   uintptr_t known = place;
-  if (known >> 2 != address) {
+  if (known >> kAuthorBits != address) {
     const int author = dl_iterate_phdr(authorIfHolds, const_cast<void*>(returnAddress));
-    place = known = address << 2 | (author == 0 ? static_cast<int>(Author::Other) : author);
+    place = known =
+        address << kAuthorBits | (author == 0 ? static_cast<int>(Author::Other) : author);
   }
-  return static_cast<Author>(known & 3);
+  return static_cast<Author>(known & ((1 << kAuthorBits) - 1));
+}
+
+// ray.get counts its waits towards its timeout.
+Author authorOfWait(const void* returnAddress) {
+  const Author author = authorOf(returnAddress);
+  const bool isAsked = author == Author::Cluster && authorOfProcess != Author::Cluster &&
+                       PyGILState_GetThisThreadState != nullptr &&
+                       PyGILState_GetThisThreadState() != nullptr;
+  return isAsked ? Author::Other : author;
 }
 
 }  // namespace pgsim::preload
 
-extern "C" void pgsim_mark_as_launcher() { pgsim::preload::isLauncher = true; }
+using namespace pgsim::preload;
+
+extern "C" void pgsim_mark_as_launcher() { authorOfProcess = Author::Framework; }
+extern "C" void pgsim_mark_as_cluster() { authorOfProcess = Author::Cluster; }

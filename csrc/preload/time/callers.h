@@ -10,10 +10,14 @@ enum class Author {
   Framework = 1,
   Interpreter,
   Other,
+  // Ray's daemons, and its part of each worker. Only the job connects to their listeners too.
+  Cluster,
 };
 
-// All the code of a launcher's process is the framework's.
+// All the code of a launcher's process is the framework's, and that of a daemon the cluster's.
 Author authorOf(const void* returnAddress);
+// The same, but a wait in the cluster's code is the job's own if the job's Python has asked for it.
+Author authorOfWait(const void* returnAddress);
 
 }  // namespace pgsim::preload
 #pragma GCC visibility pop

@@ -70,10 +70,6 @@ int sigaction(int number, const struct sigaction* action, struct sigaction* prev
   return 0;
 }
 
-sighandler_t signal(int number, sighandler_t handler) noexcept {
-  return number == nudgeSignal() && clockIsShared() ? SIG_DFL : PGSIM_NEXT(signal)(number, handler);
-}
-
 int sigprocmask(int how, const sigset_t* set, sigset_t* previous) noexcept {
   sigset_t room;
   return PGSIM_NEXT(sigprocmask)(how, withoutNudge(set, room), previous);

@@ -126,7 +126,8 @@ int listen(int socket, int backlog) noexcept {
   if (result == 0 && clockIsShared() &&
       getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size) == 0) {
     clockPage().isPortOfJob[portOf(reinterpret_cast<sockaddr*>(&address))] = true;
-    if (authorOf(__builtin_return_address(0)) == Author::Framework ||
+    const Author author = authorOf(__builtin_return_address(0));
+    if (author == Author::Framework || author == Author::Cluster ||
         isOfMultiprocessing(reinterpret_cast<sockaddr_un&>(address))) {
       setTrait(socket, kServesOnlyTheJob, true);
     }

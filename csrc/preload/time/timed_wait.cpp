@@ -18,7 +18,6 @@ namespace {
 constexpr Nanoseconds kLongestPoll = kSecond + 10 * kMillisecond;
 constexpr uint32_t kWaitsBeforePolling = 3;
 
-constexpr Nanoseconds kLongestHold = 500 * kMillisecond;
 // torch_npu has a thread that sleeps for a microsecond at a time, for ever.
 constexpr Nanoseconds kLongestSpin = 1000;
 constexpr uint32_t kSpinsBeforeBackOff = 1000;
@@ -73,8 +72,8 @@ WaitSlot* claimSlot() {
 
 // Python's only timed wait on a condition is the one for the GIL.
 bool isRoutine(Origin origin) {
-  const Author author = authorOf(origin.caller);
-  return author == Author::Framework ||
+  const Author author = authorOfWait(origin.caller);
+  return author == Author::Framework || author == Author::Cluster ||
          (author == Author::Interpreter && origin.kind == Origin::Kind::Condition);
 }
 
@@ -177,9 +176,11 @@ void TimedWait::list(Nanoseconds now, Origin origin) {
   }
   isRoutine_ = isRoutine(origin);
   const Retries retries = isRoutine_ ? Retries{} : retriesSoFar();
-  const Pace pace = paceOf(deadline_ - now, !isRoutine_ && retries.count < kMostCountedWaits);
+  const Pace pace = authorOfWait(origin.caller) == Author::Cluster
+                        ? Pace::Upkeep
+                        : paceOf(deadline_ - now, !isRoutine_ && retries.count < kMostCountedWaits);
   // The kernel keeps a socket's limit by itself, so that wait cannot be held.
-  const bool isHeld = pace == Pace::Poll && origin.kind != Origin::Kind::SocketLimit &&
+  const bool isHeld = mayEndLate(pace) && origin.kind != Origin::Kind::SocketLimit &&
                       state.slot != nullptr && page.load()->holdsPolls;
   heldFor_ = isHeld ? kLongestHold : 0;
   realDeadline_ = timespecOf(given_ - offset + heldFor_);
@@ -222,6 +223,8 @@ void TimedWait::onNudge() {
   heldFor_ = 0;
   realDeadline_ = timespecOf(given_ - clockOffset());
 }
+
+void passOverInterruption() { thisThread.nudged = 1; }
 
 bool takeNudge() {
   const bool nudged = thisThread.nudged != 0;

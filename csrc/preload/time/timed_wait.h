@@ -45,6 +45,9 @@ inline bool isValid(const timespec* time) {
   return time != nullptr && time->tv_sec >= 0 && time->tv_nsec >= 0 && time->tv_nsec < kSecond;
 }
 
+// How much later than its time a held wait ends, if the conductor does not end it.
+constexpr Nanoseconds kLongestHold = 500 * kMillisecond;
+
 // Where a wait comes from. Only an interposed function itself can name its caller.
 struct Origin {
   enum class Kind { Other, Condition, Descriptors, Sleep, EmptySelect, SocketLimit };
@@ -76,12 +79,14 @@ class TimedWait {
   Nanoseconds given_ = 0;
   volatile Nanoseconds heldFor_ = 0;
   timespec realDeadline_{};
-  bool isRoutine_;    // The framework's, or one for the GIL.
+  bool isRoutine_;    // The framework's or the cluster's, or one for the GIL.
   TimedWait* outer_;  // A signal's handler may wait too.
 };
 
 // Clears the mark, and returns whether a nudge has come since the last call.
 bool takeNudge();
+// For the handler of a signal that the program does not expect. Its wait goes on, as after a nudge.
+void passOverInterruption();
 
 // Repeats `call` for as long as only a nudge interrupts it. It returns -1 and sets errno.
 template <class Call>

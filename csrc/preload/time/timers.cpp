@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "preload/time/callers.h"
 #include "preload/time/timed_wait.h"
 
 using namespace pgsim;
@@ -24,6 +25,9 @@ struct Timer {
   Kind kind;
   intptr_t id;
   Nanoseconds offset;  // The clock's, when the kernel was last told.
+  // Set if the cluster's code has armed it, and is then the place of that code.
+  const void* upkeep = nullptr;
+  Nanoseconds heldFor = 0;  // How much later than its time the kernel would fire it.
 
   bool get(itimerspec& setting) const {
     if (kind == Kind::Posix) {
@@ -77,11 +81,15 @@ class Locked {
   sigset_t previous_;
 };
 
-// Returns how long until the next one is due, or -1.
-Nanoseconds catchUp() {
+struct NextTimer {
+  Nanoseconds left = -1;
+  const void* upkeep = nullptr;  // Set if all the timers are upkeep.
+};
+
+NextTimer catchUp() {
   constexpr Nanoseconds kAtOnce = 1000;
   const int savedErrno = errno;
-  Nanoseconds soonest = -1;
+  NextTimer next;
   for (Timer& timer : timers.list) {
     if (timer.kind == Timer::Kind::None || timer.kind == Timer::Kind::OnCpuClock) {
       continue;
@@ -92,25 +100,32 @@ Nanoseconds catchUp() {
       timer = {};
       continue;
     }
-    if (const Nanoseconds offset = clockOffset(); offset != timer.offset) {
-      left = std::max(left - (offset - timer.offset), kAtOnce);
-      setting.it_value = timespecOf(left);
+    const Nanoseconds offset = clockOffset();
+    left = std::max(left - timer.heldFor - (offset - timer.offset), kAtOnce);
+    if (offset != timer.offset || (left == kAtOnce && timer.heldFor != 0)) {
+      timer.heldFor = left == kAtOnce ? 0 : timer.heldFor;
+      setting.it_value = timespecOf(left + timer.heldFor);
       timer.set(setting);
       timer.offset = offset;
     }
-    soonest = soonest < 0 ? left : std::min(soonest, left);
+    const bool isFirst = next.left < 0;
+    next = {isFirst ? left : std::min(next.left, left),
+            isFirst || next.upkeep != nullptr ? timer.upkeep : nullptr};
   }
   errno = savedErrno;
-  return soonest;
+  return next;
 }
 
 void* keepTimers(void*) {
   pthread_setname_np(pthread_self(), kAlarmsThread);
   while (true) {
     const uint32_t seen = timers.changes;
-    const Nanoseconds left = (Locked(), catchUp());
-    const timespec limit = timespecOf(left);
-    syscall(SYS_futex, &timers.changes, FUTEX_WAIT_PRIVATE, seen, left < 0 ? nullptr : &limit);
+    const NextTimer next = (Locked(), catchUp());
+    const timespec limit = timespecOf(next.left);
+    const Origin origin{next.upkeep != nullptr ? next.upkeep : &timers};
+    waitAtMost(next.left < 0 ? nullptr : &limit, origin, [&](const timespec* left) {
+      return PGSIM_NEXT(syscall)(SYS_futex, &timers.changes, FUTEX_WAIT_PRIVATE, seen, left);
+    });
   }
 }
 
@@ -122,9 +137,9 @@ Timer* find(Timer::Kind kind, intptr_t id) {
   return found == std::end(timers.list) ? nullptr : found;
 }
 
-void list(Timer::Kind kind, intptr_t id) {
+void list(Timer::Kind kind, intptr_t id, const void* upkeep = nullptr, Nanoseconds heldFor = 0) {
   if (Timer* place = find(kind, id) ? find(kind, id) : find(Timer::Kind::None, 0)) {
-    *place = {kind, id, clockOffset()};
+    *place = {kind, id, clockOffset(), upkeep, heldFor};
   }
 }
 
@@ -140,7 +155,8 @@ __attribute__((constructor)) void forgetTimersInChildren() {
 
 // `set` makes the real call, with absolute times moved back by what it is given.
 template <class Set>
-int arm(Timer::Kind kind, intptr_t id, bool starts, Set set) {
+int arm(Timer::Kind kind, intptr_t id, bool starts, Set set, const void* upkeep = nullptr,
+        Nanoseconds heldFor = 0) {
   if (!clockIsShared()) {
     return set(0);
   }
@@ -151,7 +167,7 @@ int arm(Timer::Kind kind, intptr_t id, bool starts, Set set) {
   catchUp();
   const int result = set(clockOffset());
   if (result == 0 && starts) {
-    list(kind, id);
+    list(kind, id, upkeep, heldFor);
     if (pthread_t keeper;
         timers.keepersProcess == 0 && pthread_create(&keeper, nullptr, keepTimers, nullptr) == 0) {
       timers.keepersProcess = getpid();
@@ -278,10 +294,21 @@ int timer_gettime(timer_t timer, itimerspec* setting) noexcept {
 
 int timerfd_settime(int timer, int flags, const itimerspec* setting,
                     itimerspec* previous) noexcept {
-  return arm(Timer::Kind::Descriptor, timer, starts(setting), [&](Nanoseconds offset) {
-    const itimerspec real = inRealTime(*setting, flags & TFD_TIMER_ABSTIME, offset);
+  const bool isAbsolute = (flags & TFD_TIMER_ABSTIME) != 0;
+  const void* caller = __builtin_return_address(0);
+  const bool isUpkeep = clockIsShared() && starts(setting) && authorOf(caller) == Author::Cluster;
+  // Ray's event loops set one every 10 ms, so the job would otherwise never be seen asleep.
+  const bool isHeld =
+      isUpkeep && clockPage().holdsPolls && !isAbsolute && nanosecondsOf(setting->it_interval) == 0;
+  const auto set = [&](Nanoseconds offset) {
+    itimerspec real = inRealTime(*setting, isAbsolute, offset);
+    if (isHeld) {
+      real.it_value = timespecOf(nanosecondsOf(real.it_value) + kLongestHold);
+    }
     return PGSIM_NEXT(timerfd_settime)(timer, flags, &real, previous);
-  });
+  };
+  return arm(Timer::Kind::Descriptor, timer, starts(setting), set, isUpkeep ? caller : nullptr,
+             isHeld ? kLongestHold : 0);
 }
 
 int timerfd_gettime(int timer, itimerspec* setting) noexcept {

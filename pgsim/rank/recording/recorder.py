@@ -97,7 +97,8 @@ class Recorder:
         return number
 
     def _site_of(self, op: str, dtype: str, device: int = -1) -> int:
-        main, frame = threading.main_thread().ident or 0, _own_frame(sys._getframe())
+        main = witness.Launcher.training_thread or threading.main_thread().ident or 0
+        frame = _own_frame(sys._getframe())
         is_second_thread = frame is not None and threading.get_ident() != main
         # Autograd's threads have no frames, and work for the thread that called backward.
         frame = frame or _own_frame(sys._current_frames().get(main))

@@ -27,6 +27,13 @@ _watched_pid = 0
 _logged: set[tuple[int, str, bool]] = set()
 
 
+class Launcher:
+    """Set for one whose code runs in the rank's own process, as Ray's does."""
+
+    folders: tuple[str, ...] = ()
+    training_thread: int | None = None
+
+
 def announce_launch() -> None:
     """Notes a process that a launcher gave a rank, which may die before it joins a group."""
     rank = os.environ.get("RANK", "")
@@ -116,7 +123,7 @@ def is_framework(filename: str) -> bool:
 def framework_folders() -> tuple[str, ...]:
     packages = map(sys.modules.get, FRAMEWORK_MODULES)
     folders = [os.path.dirname(package.__file__ or "") + os.sep for package in packages if package]
-    return (*folders, *OWN_FOLDERS, "<frozen")
+    return (*folders, *Launcher.folders, *OWN_FOLDERS, "<frozen")
 
 
 def ancestors() -> list[int]:
