@@ -58,8 +58,9 @@ test-newest: python-test-newest
 test-legacy: .venv/legacy/.ready
 	TORCH_DIST_USE_NCCL2=0 .venv/legacy/bin/python -m pytest tests --device cuda -n 2 --dist worksteal
 
-stacks: .venv/cuda-stacks/.ready .venv/npu-stacks/.ready
+stacks: .venv/cuda-stacks/.ready .venv/newest-stacks/.ready .venv/npu-stacks/.ready
 	PATH="$(CURDIR)/$(VENV)/bin:$$PATH" .venv/cuda-stacks/bin/python benchmarks/stacks.py
+	.venv/newest-stacks/bin/python benchmarks/stacks.py
 	.venv/npu-stacks/bin/python benchmarks/stacks.py
 
 library-races: .venv/cuda-stacks/.ready
@@ -94,7 +95,7 @@ SITE_PACKAGES = -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	echo "import site; site.addsitedir('$$(.venv/$*/bin/python $(SITE_PACKAGES))')" \
 		> "$$($(@D)/bin/python $(SITE_PACKAGES))/vendor.pth"
-	$(@D)/bin/pip install $(PIP_FLAGS) -r examples/stacks/requirements$(if $(filter npu,$*),-npu).txt
+	$(@D)/bin/pip install $(PIP_FLAGS) -r examples/stacks/requirements$(if $(filter cuda,$*),,-$*).txt
 	touch $@
 
 # PyPI's torch is a CUDA build. The CPU build comes from pip's own sources if they have it.

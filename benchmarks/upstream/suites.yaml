@@ -43,6 +43,11 @@ c10d-nccl2:
     - "*.test_work_outlives_process_group"
     - "*.test_ephemeral_timeout"
 
+c10d-ops:
+  source: github.com/pytorch/pytorch
+  device: cuda
+  files: [test/distributed/test_c10d_ops_nccl.py]
+
 distributed:
   device: cuda
   modules: [wheel_tests]

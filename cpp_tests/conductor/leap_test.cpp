@@ -37,6 +37,12 @@ TEST(LeapTest, APollLooksOnceMoreBeforeATimerFires) {
   EXPECT_EQ(leapTarget({now, 0, 0, kLongest}, waits), now + kSecond - kLastLook);
 }
 
+TEST(LeapTest, UpkeepShortensNoLeapEvenAfterAnEvent) {
+  const Nanoseconds now = 600 * kSecond;
+  const Wait waits[] = {{now - kSecond, now + kMillisecond, Pace::Upkeep}};
+  EXPECT_EQ(leapTarget({now, 0, now, kLongest}, waits), now + kLongest);
+}
+
 TEST(LeapTest, CountedWaitsThatEndAlmostTogetherShareALeap) {
   const Nanoseconds now = 600 * kSecond;
   const auto waitFrom = [&](Nanoseconds start) {

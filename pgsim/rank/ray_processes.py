@@ -66,6 +66,8 @@ def _follow_training_thread() -> None:
             except BaseException as error:
                 witness.log_exception(error, uncaught=True)
                 raise
+            finally:
+                witness.Launcher.training_thread = None
             log(events.Returned())
             return result
 

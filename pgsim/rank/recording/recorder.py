@@ -151,6 +151,9 @@ class Recorder:
         # It may block for good, and then no hook would see the exception that led here.
         is_unwinding = witness.log_exception(sys.exc_info()[1], uncaught=False)
         world = self._world if group in (None, dist.group.WORLD) else None
+        # A launcher that gives up on a rank makes this call too, which says nothing of the rank.
+        if witness.Launcher.training_thread not in (None, threading.get_ident()):
+            world = None
         with self._in_host_call(world, "destroy_process_group"):
             yield
         if is_unwinding:
