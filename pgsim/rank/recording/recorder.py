@@ -101,7 +101,8 @@ class Recorder:
         return number
 
     def _site_of(self, op: str, dtype: str, device: int = -1) -> int:
-        main, frame = threading.main_thread().ident or 0, _own_frame(sys._getframe())
+        main = witness.Launcher.training_thread or threading.main_thread().ident or 0
+        frame = _own_frame(sys._getframe())
         is_second_thread = frame is not None and threading.get_ident() != main
         # Autograd's threads have no frames, and work for the thread that called backward.
         frame = frame or _own_frame(sys._current_frames().get(main))
@@ -154,6 +155,9 @@ class Recorder:
         # It may block for good, and then no hook would see the exception that led here.
         is_unwinding = witness.log_exception(sys.exc_info()[1], uncaught=False)
         world = self._world if group in (None, dist.group.WORLD) else None
+        # A launcher that gives up on a rank makes this call too, which says nothing of the rank.
+        if witness.Launcher.training_thread not in (None, threading.get_ident()):
+            world = None
         with self._in_host_call(world, "destroy_process_group"):
             yield
         if is_unwinding:
