@@ -168,10 +168,12 @@ def distinct_first(points: Sequence[Point], kinds: Iterable[str], seed: int) -> 
         return kind, place.partition(" ")[2], is_first_rank
 
     def urgency(group: tuple[str, str, bool]) -> tuple[int, ...]:
-        kind, place, _ = group
+        kind, place, is_first_rank = group
         call = place.partition(" ")[0]
         rank_of_call = _TELLING_CALLS.index(call) if call in _TELLING_CALLS else len(_TELLING_CALLS)
-        return tried[group], tried[on_file(group)], tried[kind], rank_of_call, kinds.index(kind)
+        novelty = tried[group], tried[on_file(group)], tried[kind]
+        # The first rank usually declares a save complete, whatever the others have left undone.
+        return *novelty, rank_of_call, is_first_rank, kinds.index(kind)
 
     while groups:
         group = min(groups, key=urgency)

@@ -15,6 +15,11 @@ from pgsim.vendors.simulated import MOST_BYTES_WITH_VALUES, is_full_size
 _ROW_ALIGNMENT = 32
 
 
+def lacks_values(query: Tensor, scores: int) -> bool:
+    """Then attention takes only the memory of its results, as the fused kernel does."""
+    return is_full_size() and max(4 * scores, query.nbytes) > MOST_BYTES_WITH_VALUES
+
+
 @dataclass(frozen=True)
 class Attention:
     query: Tensor
@@ -56,9 +61,7 @@ class Attention:
 
     @property
     def _lacks_values(self) -> bool:
-        """Then it takes only the memory of its results, as the fused kernel does."""
-        score_bytes = 4 * self.query.shape[:-1].numel() * self.key.size(2)
-        return is_full_size() and max(score_bytes, self.query.nbytes) > MOST_BYTES_WITH_VALUES
+        return lacks_values(self.query, self.query.shape[:-1].numel() * self.key.size(2))
 
     @property
     def _scale(self) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pgsim.rank.devices.decompositions.attention import Attention, draw_seed
+from pgsim.rank.devices.decompositions.attention import Attention, draw_seed, lacks_values
 from pgsim.rank.devices.decompositions.unsimulated import Unsimulated
 
 # Sequences are taken together for as long as they have no more scores than this.
@@ -68,6 +68,9 @@ class _Packed:
 
     def forward(self) -> tuple[Tensor, Tensor]:
         rows, heads, _ = self.query.shape
+        if self._lacks_values:
+            output = self.query.new_ones(rows, heads, self.value.size(-1))
+            return output, self.query.new_ones(heads, rows, dtype=torch.float32)
         output = self.query.new_zeros(rows + 1, heads, self.value.size(-1))
         totals = self.query.new_zeros(rows + 1, heads, dtype=torch.float32)
         for attention, queries, _keys in self._parts():
@@ -76,12 +79,18 @@ class _Packed:
         return output[:-1], totals[:-1].T.contiguous()
 
     def backward(self, gradient: Tensor, output: Tensor, totals: Tensor) -> tuple[Tensor, ...]:
+        if self._lacks_values:
+            return tuple(map(torch.ones_like, (self.query, self.key, self.value)))
         results = [_room_for(given) for given in (self.query, self.key, self.value)]
         for attention, queries, keys in self._parts():
             parts = attention.backward(*map(queries.pad, (gradient, output, totals.T)))[:3]
             for rows, whole, part in zip((queries, keys, keys), results, parts, strict=True):
                 rows.pack_into(whole, part)
         return tuple(whole[:-1] for whole in results)
+
+    @property
+    def _lacks_values(self) -> bool:
+        return lacks_values(self.query, self.query.size(1) * self.longest_query * self.longest_key)
 
     def _parts(self) -> Iterator[tuple[Attention, _Rows, _Rows]]:
         query_lengths = self.query_bounds.diff()
