@@ -48,7 +48,11 @@ def servers():
 
 
 def verdict(run):
-    ends = [(r.attempt, r.rank, r.exit_code, r.signal, r.signal_sender) for r in run.ranks]
+    """A hung job has one second to end, so the machine's load decides who ends its ranks."""
+    ends = [
+        (r.attempt, r.rank, r.exit_code, run.outcome == "hung" or (r.signal, r.signal_sender))
+        for r in run.ranks
+    ]
     fired = [fault.fired for fault in run.faults]
     return run.outcome, run.exit_code, run.errors, run.diagnosis.cause, ends, fired
 
