@@ -39,14 +39,23 @@ def test_a_timeout_holds_until_it_is_reset(torch, blocking, x):
     assert held.wait()
 
 
-def test_inject_counts_from_now(blocking, x):
-    blocking.allreduce([x]).wait()
-    fault = blocking.inject("comm_error op=all_reduce nth=2")
-    blocking.allreduce([x]).wait()
-    assert not fault.fired
-    with pytest.raises(RuntimeError, match="Connection closed by remote peer"):
+def test_inject_counts_from_now(python):
+    """The failed collective holds the default stream for good, so it needs a process of its own."""
+    result = python("""
+        import os, pgsim, pytest
+        blocking = pgsim.SimulatedProcessGroup("hccl", blocking_wait=True)
+        import torch
+        x = torch.ones(3, device="npu")
         blocking.allreduce([x]).wait()
-    assert fault.fired
+        fault = blocking.inject("comm_error op=all_reduce nth=2")
+        blocking.allreduce([x]).wait()
+        assert not fault.fired
+        with pytest.raises(RuntimeError, match="Connection closed by remote peer"):
+            blocking.allreduce([x]).wait()
+        assert fault.fired
+        os._exit(0)
+    """)
+    assert result.returncode == 0, result.stderr
 
 
 @pytest.mark.parametrize(
