@@ -184,7 +184,8 @@ def _is_jobs_file(path: str) -> bool:
     """It may change between runs, and a fault may be planned at a call on it."""
     folders = tuple(os.path.join(folder, "") for folder in (os.getcwd(), own_run().scratch))
     is_pythons = path.endswith(".pyc") or "-info/" in path
-    return path.startswith(folders) and origins.is_users(path) and not is_pythons
+    is_pgsims = path.startswith(os.path.join(own_run().job, ""))
+    return path.startswith(folders) and origins.is_users(path) and not (is_pythons or is_pgsims)
 
 
 def _open_files() -> set[str]:

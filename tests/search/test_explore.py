@@ -263,16 +263,23 @@ def test_trials_run_on_a_local_ray_cluster_that_asks_no_other_machine(
     assert addresses <= {"127.0.0.1", "::1"} and addresses and not list(home.glob("*ray*"))
 
 
-def test_the_trials_of_a_search_come_from_one_server_that_ends_with_it(script, tmp_path):
+def test_trials_come_from_one_server_with_the_jobs_libraries_that_ends_with_them(script, tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    for number in range(100):
+        script("", f"site-packages/part{number}.py")
+    parts = ", ".join(f"part{number}" for number in range(100))
+    script(f"import os, {parts}; IMPORTER = os.getpid()", "site-packages/heavy.py")
     job = script("""
-        import os, torch.distributed as dist
-        with open("launchers", "a") as log:
-            print(os.getppid(), file=log)
+        import os, heavy, torch.distributed as dist
+        with open("starts", "a") as log:
+            print(os.getppid(), heavy.IMPORTER == os.getpid(), file=log)
         dist.init_process_group("nccl")
         os._exit(0)
     """)
+    env = {**os.environ, "PYTHONPATH": str(tmp_path / "site-packages")}
     options = {"world_size": 1, "restarts": 2, "kinds": "kill", "trials": 2, "jobs": 1}
-    result = pgsim.explore([job], cwd=tmp_path, out=tmp_path / "search", **options)
-    launchers = (tmp_path / "launchers").read_text().split()
-    assert (result.trials, result.bugs, len(launchers), len(set(launchers))) == (2, [], 7, 1)
-    assert not psutil.pid_exists(int(launchers[0]))
+    result = pgsim.explore([job], cwd=tmp_path, env=env, out=tmp_path / "search", **options)
+    starts = (tmp_path / "starts").read_text().splitlines()
+    launcher = int(starts[0].split()[0])
+    assert (result.trials, result.bugs) == (2, []) and not psutil.pid_exists(launcher)
+    assert starts == [f"{launcher} True", *[f"{launcher} False"] * 6]
