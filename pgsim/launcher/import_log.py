@@ -110,6 +110,7 @@ class _ImportLog:
         self._has_seen_what_varies |= bool(self._read & VARYING or self._temporary)
         changes = self._changed_variables()
         self._variables.update(changes)
+        self._environment = dict(os.environ)
         self._read.clear()
         self._temporary.clear()
         self._opened.clear()
