@@ -35,6 +35,7 @@ struct TcpSocket {
   std::string local;
   std::string remote;
   bool listens;
+  bool peerHasClosed;
   uint64_t inode;
 };
 
@@ -50,7 +51,7 @@ std::vector<TcpSocket> tcpSockets() {
       uint64_t inode = 0;
       if (words >> other >> local >> remote >> state >> other >> other >> other >> other >> other >>
           inode) {
-        sockets.push_back({prefix + local, prefix + remote, state == "0A", inode});
+        sockets.push_back({prefix + local, prefix + remote, state == "0A", state == "08", inode});
       }
     }
   }
@@ -78,6 +79,8 @@ std::optional<uint64_t> peerOfUnixSocket(uint64_t inode) {
   }
   return answer.attribute.rta_type == UNIX_DIAG_PEER ? answer.peer : 0;
 }
+
+std::string hostIn(const std::string& address) { return address.substr(0, address.find(':')); }
 
 // The table gives the port in hexadecimal, after a colon.
 std::string portIn(const std::string& address) {
@@ -263,7 +266,13 @@ Outside::Answer Outside::ofTcpSocket(uint64_t inode) const {
                           : other.listens && portIn(other.local) == portIn(peer->local);
     return owns && isHeld(socketNamed(other.inode), kAnyMode);
   };
-  if (peer != sockets.end() && std::ranges::any_of(sockets, isPeerInJob)) {
+  // The kernel forgets an end a minute after it was closed, while an epoll may still list ours.
+  const auto wasPeerInJob = [&](const TcpSocket& other) {
+    return own->peerHasClosed && hostIn(own->remote) == hostIn(own->local) && other.listens &&
+           portIn(other.local) == portIn(own->remote) && isHeld(socketNamed(other.inode), kAnyMode);
+  };
+  if (peer != sockets.end() ? std::ranges::any_of(sockets, isPeerInJob)
+                            : std::ranges::any_of(sockets, wasPeerInJob)) {
     return std::nullopt;
   }
   return {{Odds::Certain, "a connection to " + portIn(own->remote) + ", outside the job"}};

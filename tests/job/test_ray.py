@@ -31,6 +31,24 @@ def test_a_daemon_neither_holds_the_clock_nor_hides_a_death(run_job, script, tmp
     assert 100 < int(run.output.split()[-1]) < 5000
 
 
+def test_a_connection_that_the_jobs_own_server_closed_long_ago_is_inside(run_job, script):
+    job = script("""
+        import select, socket, time
+        server = socket.create_server(("127.0.0.1", 0))
+        client, served = socket.create_connection(server.getsockname()), server.accept()[0]
+        served.setsockopt(socket.IPPROTO_TCP, socket.TCP_LINGER2, 1)
+        served.close()
+        forgotten = time.monotonic() + 1.5
+        while time.monotonic() < forgotten:
+            pass
+        (loop := select.epoll()).register(client, select.EPOLLIN | select.EPOLLET)
+        while loop.poll(30):
+            pass
+    """)
+    run = run_job(sys.executable, job)
+    assert (run.exit_code, run.notes) == (0, []) and run.simulated_seconds > run.real_seconds + 20
+
+
 @pytest.mark.slow
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize(
