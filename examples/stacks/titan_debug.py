@@ -19,7 +19,7 @@ from torchtitan_recipes.tests.models.llama3 import llama3_debugmodel
 WORDS = [f"w{number}" for number in range(100)]
 
 
-def write_assets(folder: Path) -> None:
+def write_assets(folder: Path, words: range) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     special = {"bos_token": "<s>", "eos_token": "</s>"}
     vocabulary = {word: number for number, word in enumerate([*special.values(), *WORDS])}
@@ -28,7 +28,7 @@ def write_assets(folder: Path) -> None:
     tokenizer.save(str(folder / "tokenizer.json"))
     (folder / "tokenizer_config.json").write_text(json.dumps(special))
     dice = random.Random(0)
-    texts = (" ".join(dice.choices(WORDS, k=dice.randint(10, 30))) for _ in range(200))
+    texts = (" ".join(dice.choices(WORDS, k=dice.choice(words))) for _ in range(200))
     (folder / "text.jsonl").write_text("\n".join(json.dumps({"text": text}) for text in texts))
 
 
@@ -49,16 +49,21 @@ class TellingTrainer(Trainer):
         say_weights(self.engine.model_parts[0])
 
 
-def tiny() -> Trainer.Config:
+def on_made_up_text(config: Trainer.Config, words: range) -> Trainer.Config:
+    """`words` has the lengths of the documents."""
     assets = Path(sys.argv[sys.argv.index("--output-dir") + 1], f"assets-{RANK}")
-    write_assets(assets)
-    config = llama3_debugmodel(seq_len=16)
+    write_assets(assets, words)
     config.hf_assets_path = str(assets)
     packing = config.dataloader.dataset
     source = IndexedJsonlSource.Config(patterns=(str(assets / "text.jsonl"),))
     text = dataclasses.replace(packing.dataset, source=source)
     config.dataloader.dataset = dataclasses.replace(packing, dataset=text)
     config.training.steps = STEPS
+    return config
+
+
+def tiny() -> Trainer.Config:
+    config = on_made_up_text(llama3_debugmodel(seq_len=16), range(10, 31))
     config.debug.seed = 0
     config.checkpointer = CheckpointManager.Config(interval=2)
     fields = (field.name for field in dataclasses.fields(config) if field.init)
