@@ -20,7 +20,7 @@ import json, multiprocessing, os, random, signal, subprocess, sys, numpy, torch
 import torch.distributed as dist
 parameters = [torch.nn.Parameter(torch.ones(1)) for _ in range(200)]
 places = {id(parameter): place for place, parameter in enumerate(parameters)}
-own = ("PGSIM_TREE", "PGSIM_CLOCK", "PGSIM_LAUNCHED", "MASTER_PORT")
+own = ("PGSIM_TREE", "PGSIM_CLOCK", "PGSIM_LAUNCHED", "PGSIM_FILES", "MASTER_PORT")
 same = {
     "env": {name: text for name, text in os.environ.items() if not name.startswith(own)},
     "python": [sys.argv, sys.orig_argv, sys.path, list(sys.flags), sys.stdout.seekable()],
