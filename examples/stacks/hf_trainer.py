@@ -1,4 +1,4 @@
-"""Hugging Face Trainer with Accelerate: hf_trainer.py FOLDER [fsdp]"""
+"""Hugging Face Trainer with Accelerate: hf_trainer.py FOLDER [fsdp] [dropout]"""
 
 import sys
 
@@ -12,6 +12,7 @@ torch.manual_seed(0)
 config = LlamaConfig(
     vocab_size=32, hidden_size=16, intermediate_size=32, num_hidden_layers=1, num_attention_heads=2
 )
+config.attention_dropout = 0.1 if "dropout" in modes else 0.0
 model = LlamaForCausalLM(config)
 data = [{"input_ids": tokens, "labels": tokens} for tokens in torch.randint(32, (64, 8))]
 arguments = TrainingArguments(
