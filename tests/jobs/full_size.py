@@ -22,6 +22,10 @@ torch.full([1 << 20], -1, device=device)
 reused = torch.empty(1 << 21, device=device).normal_()
 say("reused", (reused.isfinite().all().item(), reused.cpu().isfinite().all().item()))
 
+# Some releases draw again until a comparison finds no value outside the bounds.
+torch.nn.init.trunc_normal_(reused, std=0.01, a=-0.03, b=0.03)
+say("bounded", ((reused > 0) & (reused < 0.03)).all().item())
+
 weight = torch.randn(1 << 15, 1 << 15, device=device, requires_grad=True)
 bias = torch.zeros(8, device=device, requires_grad=True)
 optimizer = torch.optim.AdamW([weight, bias], foreach=True)

@@ -16,6 +16,7 @@ def test_large_floats_take_device_memory_and_none_of_the_hosts(run_job):
     assert (run.exit_code, run.diagnosis.cause) == (0, "none"), run.output
     assert dict(re.findall(r"\[0\] (\w+): (.*)", run.output)) == {
         "reused": "(True, True)",
+        "bounded": "True",
         "finite": "True",
         "small": "-0.001",
         "integers": str(2 * (2**18 - 1)),

@@ -1,7 +1,8 @@
 #include "torch/operators/dropping.h"
 
-#include <ATen/ops/ones.h>
+#include <ATen/ops/full.h>
 #include <c10/util/hash.h>
+#include <malloc.h>
 
 #include "core/device/full_size.h"
 #include "core/record/job.h"
@@ -9,6 +10,10 @@
 
 namespace pgsim {
 namespace {
+
+// Positive, as checks expect, and inside the bounds that `trunc_normal_` draws until it meets. It
+// is the least normal float16.
+constexpr double kComparedValue = 0x1p-14;
 
 bool isReal(const at::Tensor& tensor) { return tensor.is_floating_point() || tensor.is_complex(); }
 
@@ -174,14 +179,16 @@ std::optional<DroppingKernel::Skipped> DroppingKernel::skip(const Stack& argumen
                  }};
 }
 
-Stack DroppingKernel::withOnes(const Stack& arguments) const {
+Stack DroppingKernel::withStandIns(const Stack& arguments) const {
+  // Otherwise glibc's heap keeps the room of every large mask that has been computed.
+  [[maybe_unused]] static const int once = mallopt(M_MMAP_THRESHOLD, kMostBytesWithValues);
   Stack replaced;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const bool isWritten = modeOf(op_.schema().arguments()[i]) == Access::kWrite;
     replaced.push_back(mapTensors(arguments[i], [&](const at::Tensor& tensor) {
       return isWritten || !isDroppedOnDevice(tensor)
                  ? tensor
-                 : at::ones({}, tensor.options()).expand(tensor.sizes());
+                 : at::full({}, kComparedValue, tensor.options()).expand(tensor.sizes());
     }));
   }
   return replaced;

@@ -22,9 +22,9 @@ class DroppingKernel {
 
   explicit DroppingKernel(const c10::OperatorHandle& op);
 
-  // Empty if the operator has to run all the same, on `withOnes` of its arguments.
+  // Empty if the operator has to run all the same, on `withStandIns` of its arguments.
   std::optional<Skipped> skip(const Stack& arguments, c10::Device device) const;
-  Stack withOnes(const Stack& arguments) const;
+  Stack withStandIns(const Stack& arguments) const;
   // Follows what is computed from dropped values, and tells the job if that is an index or a shape.
   void trace(const Stack& arguments, const Stack& results, bool givesShape) const;
 

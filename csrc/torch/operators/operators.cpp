@@ -159,10 +159,11 @@ Stack HostKernel::call(Stack arguments, c10::Device device) const {
     const bool lacksValues = isFullSize() && holdsDropped(arguments);
     if (const auto open = Capture::of(stream)) {
       std::optional<Stack> skipped = lacksValues ? skip(stream, arguments, device) : std::nullopt;
-      return skipped ? std::move(*skipped)
-                     : capture(*open, stream,
-                               lacksValues ? dropping_.withOnes(arguments) : std::move(arguments),
-                               device);
+      return skipped
+                 ? std::move(*skipped)
+                 : capture(*open, stream,
+                           lacksValues ? dropping_.withStandIns(arguments) : std::move(arguments),
+                           device);
     }
     const uint64_t seed = drawSeed(arguments, device);
     Stack results;
@@ -171,7 +172,7 @@ Stack HostKernel::call(Stack arguments, c10::Device device) const {
     } else if (std::optional<Stack> skipped = skip(stream, arguments, device)) {
       results = std::move(*skipped);
     } else {
-      results = callOn(device, stream, dropping_.withOnes(arguments), seed);
+      results = callOn(device, stream, dropping_.withStandIns(arguments), seed);
     }
     if (isFullSize()) {
       dropping_.trace(arguments, results,
