@@ -44,6 +44,8 @@ try:
 except RuntimeError:
     say("shapes", "checked")
 weight.detach().sum(0).topk(2)
+# As integers, these would take 4 GiB each.
+(weight.detach().view(torch.int32) & 0xFFFF).add_(1).view(torch.float32).sum().item()
 
 if rank == 0:
     path = Path(os.environ["PGSIM_SCRATCH"], "saved.pt")

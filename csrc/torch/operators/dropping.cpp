@@ -27,14 +27,8 @@ bool anyTensorOf(const Stack& values, c10::function_ref<bool(const at::Tensor&)>
 
 bool isDroppedOnDevice(const at::Tensor& tensor) { return !tensor.is_cpu() && isDropped(tensor); }
 
-// The storages whose values come from dropped ones.
-class Derived {
+class Storages {
  public:
-  static Derived& instance() {
-    static auto& derived = *new Derived;
-    return derived;
-  }
-
   bool has(const at::Tensor& tensor) {
     const std::lock_guard lock(mutex_);
     return tensor.has_storage() && storages_.contains(tensor.storage().unsafeGetStorageImpl());
@@ -58,6 +52,20 @@ class Derived {
   std::unordered_map<const void*, c10::weak_intrusive_ptr<c10::StorageImpl>> storages_;
   size_t nextSweep_ = 0;
 };
+
+// Their values come from dropped ones.
+Storages& derivedStorages() {
+  static auto& storages = *new Storages;
+  return storages;
+}
+
+// They hold dropped floats or their bits, so a view of one as integers has no values either.
+Storages& droppedStorages() {
+  static auto& storages = *new Storages;
+  return storages;
+}
+
+bool isMask(const at::Tensor& tensor) { return tensor.scalar_type() == at::kBool; }
 
 // `isFresh` if it had no values before the operator.
 void settle(const at::Tensor& view, bool isFresh) {
@@ -93,8 +101,8 @@ Stream::Task checkOfIndices(const c10::OperatorHandle& op, const Stack& argument
 }  // namespace
 
 bool isDropped(const at::Tensor& tensor) {
-  return isFullSize() && isReal(tensor) && tensor.has_storage() &&
-         dropsFloats(tensor.storage().nbytes());
+  return isFullSize() && tensor.has_storage() && dropsFloats(tensor.storage().nbytes()) &&
+         (isReal(tensor) || droppedStorages().has(tensor));
 }
 
 bool holdsDropped(const Stack& values) { return anyTensorOf(values, isDroppedOnDevice); }
@@ -147,6 +155,15 @@ HostCall DroppingKernel::shapesOf(const Stack& arguments) const {
 std::optional<DroppingKernel::Skipped> DroppingKernel::skip(const Stack& arguments,
                                                             c10::Device device) const {
   std::vector<std::pair<at::Tensor, bool>> views;
+  const bool movesBits = anyTensorOf(arguments, [](const at::Tensor& tensor) {
+    return !isReal(tensor) && isDroppedOnDevice(tensor);
+  });
+  const auto noteResult = [&](const at::Tensor& result, bool isFresh) {
+    views.emplace_back(hostViewOf(result), isFresh);
+    if (isDropped(result) || (movesBits && !isMask(result))) {
+      droppedStorages().add(result);
+    }
+  };
   Stack results;
   if (isInPlace_) {
     checkOnce(arguments);
@@ -154,20 +171,18 @@ std::optional<DroppingKernel::Skipped> DroppingKernel::skip(const Stack& argumen
   } else {
     const HostCall shapes = shapesOf(arguments);
     // So `isfinite`, which is made of comparisons, holds.
-    bool givesFloats = std::ranges::any_of(shapes.newResults(), isReal);
-    forEachWritten(arguments, [&](const at::Tensor& to, bool) { givesFloats |= isReal(to); });
-    if (!givesFloats && op_.hasTag(at::Tag::pointwise)) {
+    bool givesMasks = std::ranges::all_of(shapes.newResults(), isMask);
+    forEachWritten(arguments, [&](const at::Tensor& to, bool) { givesMasks &= isMask(to); });
+    if (givesMasks && op_.hasTag(at::Tag::pointwise)) {
       return std::nullopt;
     }
     HostCall::Results made = shapes.shapeResults(arguments, device);
     for (const at::Tensor& fresh : made.newTensors) {
-      views.emplace_back(hostViewOf(fresh), true);
+      noteResult(fresh, true);
     }
     results = std::move(made.values);
   }
-  forEachWritten(arguments, [&](const at::Tensor& written, bool isFresh) {
-    views.emplace_back(hostViewOf(written), isFresh);
-  });
+  forEachWritten(arguments, noteResult);
   return Skipped{std::move(results),
                  [views = std::move(views), check = checkOfIndices(op_, arguments)] {
                    if (check) {
@@ -195,7 +210,7 @@ Stack DroppingKernel::withStandIns(const Stack& arguments) const {
 }
 
 void DroppingKernel::trace(const Stack& arguments, const Stack& results, bool givesShape) const {
-  Derived& derived = Derived::instance();
+  Storages& derived = derivedStorages();
   const auto isMadeUp = [&](const at::Tensor& tensor) {
     return isDroppedOnDevice(tensor) || derived.has(tensor);
   };
