@@ -84,7 +84,7 @@ def test_any_command_is_run_again_with_none_of_its_processes_left(run_job, scrip
 def test_faults_strike_a_data_loaders_worker(run_job, script):
     faults = [
         "stall rank=0 process=worker step=3 for=10m",
-        "raise rank=0 process=worker call=__getitem__ nth=25 message=unreadable",
+        "raise rank=0 process=worker call=__main__:Data.__getitem__ nth=25 message=unreadable",
         "kill rank=0 process=worker step=30",
     ]
     run = run_job(script(LOADER), world_size=1, faults=faults)

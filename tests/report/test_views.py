@@ -89,7 +89,7 @@ def test_no_secret_code_or_stray_byte_reaches_either_view(views, markup_run, tmp
     text = f"{'x' * 108}{coloured} {'y' * 70}{TOKEN} \udcff"
     (tmp_path / "output.log").write_bytes(f"{coloured}\n{TOKEN}\rabc\n".encode() + b"\xff")
     story = Story(2)
-    story.call(group=story.world._replace(label=text))
+    story.call(group=dataclasses.replace(story.world, label=text))
     story.happen(0, "exception", text)
     story.happen(1, "a kind of tomorrow", text)
     rank = dataclasses.replace(markup_run.ranks[0], exception=RankException(*[text] * 4))

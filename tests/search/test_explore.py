@@ -103,7 +103,7 @@ def test_shrinking_drops_the_idle_fault_and_finds_the_earliest_place(nth, rank, 
         ({"same": "("}, "expected a regular expression"),
         ({"budget": "soon"}, "budget is 'soon'"),
         ({"trials": 0}, "trials is 0"),
-        ({"restarts": 2}, "needs -n"),
+        ({"restarts": -1}, "restarts is -1"),
         ({"faults": "kill"}, "explore has no option 'faults'"),
     ],
 )

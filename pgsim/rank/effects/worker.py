@@ -38,7 +38,7 @@ def _send(worker: "psutil.Process", number: int) -> None:
 
 
 def _find_worker() -> "psutil.Process | None":
-    """A DataLoader's if there is one, and the oldest of its kind."""
+    """A DataLoader's if there is one, and the newest, as an abandoned loader's may live on."""
     import psutil
 
     found = []
@@ -47,5 +47,5 @@ def _find_worker() -> "psutil.Process | None":
             is_loader = child.name() == _DATA_WORKER
             is_service = any(name in " ".join(child.cmdline()) for name in _SERVICES)
             if child.status() != psutil.STATUS_ZOMBIE and (is_loader or not is_service):
-                found.append((not is_loader, child.create_time(), child.pid, child))
-    return min(found)[-1] if found else None
+                found.append((is_loader, child.create_time(), child.pid, child))
+    return max(found)[-1] if found else None
