@@ -13,6 +13,7 @@ from pgsim.base.version import __version__
 from pgsim.diagnosis.snapshots import diagnose_snapshot
 from pgsim.faults.plan import make_plan
 from pgsim.job.out_folder import open_run_folder, require_usable, unwritable
+from pgsim.production.dump import HCCL_GROUP_PREFIX
 from pgsim.production.evidence import Evidence, gather
 from pgsim.production.reproduction import reproduce
 from pgsim.production.snapshot import Snapshot
@@ -88,8 +89,9 @@ def _write_inputs(folder: RunFolder, evidence: Evidence, plan: str, secrets: Sec
 
 
 def _device_of(evidence: Evidence) -> str:
-    names = (dump.entries[0].name for dump in evidence.dumps.values() if dump.entries)
-    return "npu" if any(name.startswith("hccl") for name in names) else "cuda"
+    calls = (dump.entries[0] for dump in evidence.dumps.values() if dump.entries)
+    is_npu = any(c.name.startswith("hccl") or c.group.startswith(HCCL_GROUP_PREFIX) for c in calls)
+    return "npu" if is_npu else "cuda"
 
 
 def _libraries_of(evidence: Evidence) -> dict[str, str]:

@@ -18,6 +18,8 @@ from pgsim.base.words import first_line
 
 MAX_BYTES = 256 << 20
 NEWEST_VERSION = (2, 10)
+# torch_npu puts this before torch's name for a group, and gives no description.
+HCCL_GROUP_PREFIX = "group_name_"
 _PICKLE_START = b"\x80"
 _BATCH_END = "coalesced"
 _LONGEST_TEXT = 1000

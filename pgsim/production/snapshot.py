@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from pgsim.faults.keys import OP_ALIASES, OPS
 from pgsim.faults.values import operation
-from pgsim.production.dump import Dump, Entry
+from pgsim.production.dump import HCCL_GROUP_PREFIX, Dump, Entry
 from pgsim.production.evidence import Evidence, members_of
 from pgsim.record.calls import Call, Group, Site
 from pgsim.record.history import History, Incident, Member, Round
@@ -72,12 +72,15 @@ class Snapshot:
     def _group(self, name: str, dump: Dump) -> Group:
         config = dump.groups[name]
         members = members_of(config.ranks)
-        if not members and config.desc == "default_pg":
+        label = config.desc
+        if name.startswith(HCCL_GROUP_PREFIX):
+            name = name.removeprefix(HCCL_GROUP_PREFIX)
+            label = label or ("default_pg" if name == "0" else "")
+        if not members and label == "default_pg":
             members = self._everyone
         # Equal lists are one object, and groups that are split off together may share a name.
         if (key := (name, id(members))) not in self._groups:
-            label = name if config.desc in ("", "undefined") else config.desc
-            self._groups[key] = Group(name, label, members)
+            self._groups[key] = Group(name, name if label in ("", "undefined") else label, members)
         return self._groups[key]
 
     def _calls_of(self, rank: int, dump: Dump) -> Iterator[Call]:
@@ -117,7 +120,8 @@ class Snapshot:
     def _site(self, entry: Entry) -> Site:
         key = entry.name, entry.inputs == 1, entry.dtype, entry.source
         if key not in self._sites:
-            op = entry.name.rpartition(":")[2].partition(" ")[0]
+            # torch_npu records no name for most calls.
+            op = entry.name.rpartition(":")[2].partition(" ")[0] or "a collective"
             with contextlib.suppress(ValueError):
                 op = _parse_op(op)
             if op == "all_to_all" and entry.inputs == 1:

@@ -76,7 +76,10 @@ def test_the_plan_from_a_hangs_dumps_gives_the_same_hang(run_job, train_script, 
     assert found.diagnosis.culprits == [2], first.output
     again = run_job(*job, world_size=3, plan=found.folder / "plan.json", env=env)
     waits = [run.diagnosis.findings[0].waits[0].call for run in (first, found, again)]
-    assert len({(wait.op, wait.seq) for wait in waits}) == 1 and again.diagnosis.culprits == [2]
+    assert len({(wait.group, wait.seq) for wait in waits}) == 1 and again.diagnosis.culprits == [2]
+    named = "a collective" if DEVICE == "npu" else "all_reduce"
+    assert [wait.op for wait in waits] == ["all_reduce", named, "all_reduce"]
+    assert found.options["device"] == DEVICE
 
 
 @pytest.mark.parametrize(
