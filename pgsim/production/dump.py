@@ -23,7 +23,9 @@ HCCL_GROUP_PREFIX = "group_name_"
 _PICKLE_START = b"\x80"
 _BATCH_END = "coalesced"
 _LONGEST_TEXT = 1000
-_FRAMEWORK_FILE = re.compile(r"/torch(_npu)?/|/lib/python[\d.]+/(?!\w+-packages/)|^<|^\?\?|^$")
+_FRAMEWORK_FILE = re.compile(
+    r"/torch(_npu)?/|/typing_extensions\.py$|/lib/python[\d.]+/(?!\w+-packages/)|^<|^\?\?|^$"
+)
 
 
 class Unreadable(Exception):
