@@ -4,6 +4,7 @@ A dump is untrusted, so only `reading.py` calls `read_dump`, in a process with l
 """
 
 import io
+import itertools
 import json
 import math
 import pickle
@@ -124,6 +125,7 @@ def read_dump(path: Path, most: int) -> Dump:
     try:
         # The JSON form gives many numbers as text.
         raw = msgspec.convert(document, _RawDump, strict=False)
+        _mark_ends_of_transfers(raw.entries)
         entries = msgspec.convert(_recent(raw.entries, most), list[_RawEntry], strict=False)
     except msgspec.ValidationError as error:
         raise Unreadable(f"is damaged: {first_line(str(error))}") from None
@@ -152,6 +154,18 @@ def _load(path: Path) -> object:
     except Exception as error:
         # A damaged pickle can raise anything.
         raise Unreadable(f"is cut short or damaged: {first_line(str(error), 80)}") from None
+
+
+def _mark_ends_of_transfers(entries: list[dict[str, Any]]) -> None:
+    """torch 2.14 records the end of a batch of sends and receives as if it were a collective."""
+    numbers = "pg_id", "collective_seq_id", "p2p_seq_id"
+    for call, end in itertools.pairwise(entries):
+        if (
+            call.get("is_p2p") is True
+            and end.get("profiling_name") == f"nccl:{_BATCH_END}"
+            and all(call.get(number) == end.get(number) for number in numbers)
+        ):
+            end["is_p2p"] = True
 
 
 def _recent(entries: list[dict[str, Any]], most: int) -> list[dict[str, Any]]:

@@ -216,3 +216,14 @@ def test_nothing_to_read_and_a_folder_that_would_be_lost_are_refused(dumps, diag
         pgsim.diagnose(dumps(IDLE), out=tmp_path)
     with pytest.raises(pgsim.UsageError, match="is a diagnosis of dumps"):
         pgsim.replay(diagnose(dumps(IDLE)).folder)
+
+
+def test_a_batch_of_transfers_takes_the_state_of_its_last_entry(dumps, diagnose):
+    batch = [
+        call(1, "scheduled", op="send 0->1", is_p2p=True, p2p_seq_id=1),
+        call(1, op="coalesced", is_p2p=False, p2p_seq_id=1),
+    ]
+    idle = [call(1), *batch]
+    assert diagnose(dumps(*[idle] * 4)).outcome == "completed"
+    waiting = [*idle, call(2, "scheduled")]
+    assert diagnose(dumps(waiting, waiting, idle, waiting)).diagnosis.culprits == [2]
