@@ -18,7 +18,8 @@ IDLER = """
 """
 LOADER = """
     import os, sys, time, torch, torch.distributed as dist
-    class Data(torch.utils.data.Dataset):
+    from torch.utils.data import DataLoader, Dataset
+    class Data(Dataset):
         def __len__(self):
             return 20
         def __getitem__(self, index):
@@ -28,9 +29,11 @@ LOADER = """
     optimizer = torch.optim.SGD(model.parameters())
     for epoch in range(4):
         began = time.monotonic()
+        # A tensor is fetched from its worker, so a kill could also end in any socket's error.
+        collate = len if epoch == 2 else None
         try:
-            for batch in torch.utils.data.DataLoader(Data(), num_workers=1, prefetch_factor=1):
-                model(batch).sum().backward()
+            for _ in DataLoader(Data(), num_workers=1, prefetch_factor=1, collate_fn=collate):
+                model(torch.ones(2)).sum().backward()
                 optimizer.step()
             print(f"epoch: {'slow' if time.monotonic() - began > 300 else 'quick'}")
         except RuntimeError as error:
