@@ -6,6 +6,7 @@ VENV := .venv/cuda
 READY := $(VENV)/.ready
 CXX_FILES = $(shell find csrc cpp_tests -name '*.cpp' -o -name '*.h')
 PIP_FLAGS ?=
+TESTS := tests
 CPU_WHEELS := https://download.pytorch.org/whl/cpu
 
 .PHONY: demo demo-npu test test-slow test-newest test-legacy stacks library-races cpp-test python-test build-cpu lint format
@@ -20,13 +21,16 @@ demo: $(READY)
 demo-npu: .venv/npu/.ready
 	.venv/npu/bin/pgsim demo
 
-# The NPU's parts compile while the larger CUDA wheels install. The two installs may not overlap, as
-# both write to the checkout. pytest keeps two cores busy by itself.
+# One environment's parts compile while the next one's wheels install. No two installs may overlap,
+# as each writes to the checkout. pytest keeps two cores busy by itself.
 test:
 	$(call STAGE,.venv/npu/.ready)
-	$(call STAGE,-j 2 cpp-test-npu lint cpp-test-cuda build-cpu)
+	$(call STAGE,-j 2 cpp-test-npu $(READY))
+	$(call STAGE,-j 2 cpp-test-cuda .venv/newest/.ready)
+	$(call STAGE,-j 2 cpp-test-newest lint build-cpu)
 	$(call STAGE,python-test-cuda)
 	$(call STAGE,python-test-npu)
+	$(call STAGE,python-test-newest TESTS=tests/newest)
 
 cpp-test: $(DEVICES:%=cpp-test-%)
 python-test: $(DEVICES:%=python-test-%)
@@ -34,7 +38,7 @@ python-test: $(DEVICES:%=python-test-%)
 build-cpu: $(READY)
 	$(VENV)/bin/pgsim build --device cpu
 
-# The core is the same for both, so its tests run once.
+# The core is the same for all, so its tests run once.
 cpp-test-%: .venv/%/.ready
 	PATH="$(CURDIR)/.venv/$*/bin:$$PATH" cmake -S . -B build/$* -G Ninja -DPGSIM_WERROR=ON \
 		-DPython_EXECUTABLE="$(CURDIR)/.venv/$*/bin/python" \
@@ -46,14 +50,14 @@ cpp-test-%: .venv/%/.ready
 python-test-cuda: build-cpu
 python-test-%: .venv/%/.ready
 	.venv/$*/bin/pgsim build
-	.venv/$*/bin/python -m pytest tests --device $* -n 2 --dist worksteal --durations=10
+	.venv/$*/bin/python -m pytest $(TESTS) --device $* -n 2 --dist worksteal --durations=10
 
 test-slow: $(READY) .venv/npu/.ready
 	$(VENV)/bin/pip install $(PIP_FLAGS) --editable '.[test-slow]'
 	$(VENV)/bin/python -m pytest tests --device cuda -m slow
 	.venv/npu/bin/python -m pytest tests --device npu -m slow
 
-test-newest: python-test-newest
+test-newest: cpp-test-newest python-test-newest
 
 test-legacy: .venv/legacy/.ready
 	TORCH_DIST_USE_NCCL2=0 .venv/legacy/bin/python -m pytest tests --device cuda -n 2 --dist worksteal

@@ -6,6 +6,7 @@
 #include "conductor/holds.h"
 #include "conductor/leap.h"
 #include "conductor/real_time.h"
+#include "conductor/sleepers.h"
 #include "conductor/stack_schedule.h"
 #include "conductor/stages.h"
 #include "core/record/job.h"
@@ -197,7 +198,7 @@ class Conductor {
   }
 
   bool tryLeap(Nanoseconds deadline) {
-    const auto sleepers = processes_.allAsleep();
+    const auto sleepers = sleepers_.all();
     if (!sleepers) {
       return false;
     }
@@ -211,7 +212,8 @@ class Conductor {
       lastEvent_ = now();
     }
     const auto waits = waitsOf(*sleepers);
-    if (!waits) {
+    // What a thread waited for looks harmless once an outsider has answered, and so woken it.
+    if (!waits || !sleepers_.stillSleep(*sleepers)) {
       return false;
     }
     if (page_.fileTimes.isFull()) {
@@ -317,7 +319,7 @@ class Conductor {
     }
     auto slotOf = slotsInUse();
     for (const auto& [process, rank] : ranks_.byProcess()) {
-      const auto sleeper = Processes::sleeperOf(process, process);
+      const auto sleeper = Sleepers::one(process, process);
       if (const auto what =
               sleeper ? describeWait(*sleeper, slotOf[process], skips) : std::nullopt) {
         job_.log(events::kAwaited, process, *what);
@@ -344,6 +346,7 @@ class Conductor {
   Job job_;
   const Tell tell_;
   Processes processes_;
+  Sleepers sleepers_{processes_};
   Ranks ranks_;
   Stages stages_;
   StackSchedule stackSchedule_;

@@ -2,7 +2,6 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <sys/syscall.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -24,23 +23,6 @@ bool readsStacks(const std::string& stat) {
   return stat.find(std::string("(") + kStacksThread + ") ") != std::string::npos;
 }
 
-std::string threadPath(int process, int thread) {
-  return procPath(process) + "/task/" + std::to_string(thread);
-}
-
-// `call` is the text of the thread's file `syscall`.
-SleepingThread parseSleeper(int process, int thread, const std::string& call) {
-  if (call.empty()) {
-    return {process, thread, SleepingThread::kUnreadable, {}};
-  }
-  char* next = nullptr;
-  SleepingThread sleeper{process, thread, std::strtol(call.c_str(), &next, 10), {}};
-  for (uint64_t& argument : sleeper.arguments) {
-    argument = std::strtoull(next, &next, 16);
-  }
-  return sleeper;
-}
-
 }  // namespace
 
 std::string readFile(const std::string& path) {
@@ -56,6 +38,8 @@ std::string readRest(int file) {
   }
   return text;
 }
+
+char stateOf(const std::string& folder) { return *afterName(readFile(folder + "/stat")); }
 
 std::string threadName(int thread) {
   const std::string name = readFile(procPath(thread) + "/comm");
@@ -137,58 +121,12 @@ Nanoseconds Processes::lastCpuTimeOf(int process) const {
 std::optional<std::pair<int, int>> Processes::findRunningThread() const {
   for (const int process : ids_) {
     for (const int thread : numberedEntries(procPath(process) + "/task")) {
-      if (*afterName(readFile(threadPath(process, thread) + "/stat")) == 'R') {
+      if (stateOf(threadPath(process, thread)) == 'R') {
         return {{process, thread}};
       }
     }
   }
   return std::nullopt;
-}
-
-// A thread that was seen asleep can be woken only by one that runs, and that would show in the CPU
-// time or in a later thread's state. One that is ready but starved of a core counts as running.
-std::optional<std::vector<SleepingThread>> Processes::allAsleep() {
-  const Nanoseconds before = cpuTime();
-  std::vector<SleepingThread> sleepers;
-  for (const int process : ids_) {
-    if (!addSleepers(process, sleepers)) {
-      return std::nullopt;
-    }
-  }
-  const bool rootSleeps = *afterName(readFile(procPath(root_) + "/stat")) == 'S';
-  return rootSleeps && cpuTime() == before ? std::optional(std::move(sleepers)) : std::nullopt;
-}
-
-std::optional<SleepingThread> Processes::sleeperOf(int process, int thread) {
-  const std::string call = readFile(threadPath(process, thread) + "/syscall");
-  if (call.starts_with("running")) {
-    return std::nullopt;
-  }
-  return parseSleeper(process, thread, call);
-}
-
-bool Processes::addSleepers(int process, std::vector<SleepingThread>& sleepers) const {
-  for (const int thread : numberedEntries(procPath(process) + "/task")) {
-    const std::string folder = threadPath(process, thread);
-    const std::string call = readFile(folder + "/syscall");
-    // Most threads wait on a futex. That is always a sleep, unless the whole process is stopped.
-    static const std::string inFutex = std::to_string(SYS_futex) + ' ';
-    const bool isPlain = thread != process && call.starts_with(inFutex);
-    const char state = isPlain ? 'S' : *afterName(readFile(folder + "/stat"));
-    if (state == 'T') {
-      std::erase_if(sleepers,
-                    [&](const SleepingThread& other) { return other.process == process; });
-      return true;
-    }
-    if (state == 'Z') {
-      continue;
-    }
-    if (state != 'S' || call.starts_with("running")) {
-      return false;
-    }
-    sleepers.push_back(parseSleeper(process, thread, call));
-  }
-  return true;
 }
 
 }  // namespace pgsim::conductor

@@ -19,6 +19,11 @@ std::string threadName(int thread);
 int threadNamed(int process, const std::string& name);  // Zero if it has none.
 std::vector<int> numberedEntries(const std::string& folder);
 inline std::string procPath(int process) { return "/proc/" + std::to_string(process); }
+inline std::string threadPath(int process, int thread) {
+  return procPath(process) + "/task/" + std::to_string(thread);
+}
+// The letter in the `stat` of a process's or a thread's folder.
+char stateOf(const std::string& folder);
 
 struct SleepingThread {
   static constexpr long kUnreadable = -100;
@@ -41,16 +46,11 @@ class Processes {
   // As of the last call of cpuTime.
   Nanoseconds lastCpuTimeOf(int process) const;
 
-  // Empty unless all slept at one instant. Those that a signal has stopped are left out.
-  std::optional<std::vector<SleepingThread>> allAsleep();
-  // Empty if it is not asleep.
-  static std::optional<SleepingThread> sleeperOf(int process, int thread);
+  bool rootSleeps() const { return stateOf(procPath(root_)) == 'S'; }
   // The process and the thread.
   std::optional<std::pair<int, int>> findRunningThread() const;
 
  private:
-  bool addSleepers(int process, std::vector<SleepingThread>& sleepers) const;
-
   const int root_;
   std::set<int> ids_;
   std::set<int> strangers_;

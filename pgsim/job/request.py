@@ -58,10 +58,15 @@ class Request:
         return [sys.executable, str(REQUEUE_SCRIPT), *command] if self.is_requeued else command
 
     @property
-    def is_requeued(self) -> bool:
-        """The launcher of -n restarts its ranks by itself, unless a scheduler may end it too."""
+    def has_lasting_launcher(self) -> bool:
+        """Whether it has the launcher of -n, and no scheduler may end that."""
         is_preempted = any(fault.kind.breaks == "job" for fault in self.plan.faults)
-        return bool(self.options.restarts) and (self.options.world_size is None or is_preempted)
+        return self.options.world_size is not None and not is_preempted
+
+    @property
+    def is_requeued(self) -> bool:
+        """A lasting launcher restarts its ranks by itself."""
+        return bool(self.options.restarts) and not self.has_lasting_launcher
 
 
 def make_request(

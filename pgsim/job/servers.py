@@ -9,7 +9,6 @@ from contextvars import ContextVar
 from pathlib import Path
 
 from pgsim.base import values
-from pgsim.base.paths import LAUNCHER_SCRIPT
 from pgsim.base.process_tree import ProcessTree, owns_terminal
 from pgsim.job.request import Request
 from pgsim.job.server import Server
@@ -71,10 +70,8 @@ class Servers:
         return (
             values.parse_option("PGSIM_WARM", switch, values.one_of(("0", "1"))) == "1"
             and os.getpid() == self._owner
-            # Nothing stands between the keeper and the launcher of -n.
-            and request.launch_command(Path())[2:3] == [str(LAUNCHER_SCRIPT)]
             # A scheduler's notice would go to the server's own processes too.
-            and not any(fault.kind.breaks == "job" for fault in request.plan.faults)
+            and request.has_lasting_launcher
             # A real driver does not survive a fork.
             and not request.options.hardware
             # This run is itself part of a job.

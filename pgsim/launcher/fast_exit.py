@@ -1,7 +1,7 @@
 """Ends a forked rank by Python's own exit, less the teardown of torch's modules if none can tell.
 
 That teardown takes a second, and copies most of the memory that the ranks share. The script's own
-modules are always torn down, and the C library's exit handlers always run.
+modules are always torn down, and every exit handler runs but those of torch's own C++.
 """
 
 import atexit
@@ -20,7 +20,7 @@ from typing import NoReturn
 
 from pgsim.record.log import own_run
 
-# Even torch's exit handlers and C++ destructors copy about 100 MB, so many ranks take turns.
+# Python's exit copies many of the pages that the ranks share, so many ranks take turns.
 _EXITS_AT_ONCE = 8
 # The wait for a turn has a limit, as one rank's exit may itself wait for another's.
 _SECONDS_TO_WAIT_PER_RANK = 2
@@ -66,6 +66,7 @@ def run_and_exit(program: Callable[[], int], world_size: int) -> NoReturn:
     finally:
         if is_quick:
             _leave_parents_modules_standing()
+            ctypes.CDLL(None).pgsim_waive_framework_destructors()
         else:
             gc.unfreeze()
     sys.exit(status)

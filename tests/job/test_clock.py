@@ -148,6 +148,26 @@ def test_nothing_is_skipped_while_something_can_run(run_job, script, work):
     assert (run.exit_code, run.simulated_seconds) == (0, run.real_seconds)
 
 
+def test_among_many_idle_threads_one_that_is_woken_has_its_work_and_its_timer(run_job, script):
+    job = script("""
+        import threading, time
+        def wait_for(turn):
+            turn.wait()
+            began = time.monotonic()
+            sum(range(1_000_000))
+            time.sleep(30)
+            print(time.monotonic() - began, flush=True)
+        turns = [threading.Event() for _ in range(300)]
+        for turn in turns:
+            threading.Thread(target=wait_for, args=[turn], daemon=True).start()
+        for turn in turns[::100]:
+            turn.set()
+            time.sleep(100)
+    """)
+    run = run_job(sys.executable, job)
+    assert [30 <= float(seconds) < 45 for seconds in run.output.split()] == [True] * 3, run.output
+
+
 def test_limits_made_of_short_waits_run_out_in_order(run_job, script):
     job = script("""
         import asyncio, contextlib, os, queue, select, threading, time

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 
 #include "core/base/process_id.h"
 #include "core/transport/network.h"
@@ -110,7 +111,7 @@ class Segment {
         lanesAt_(sizeof(SharedHeader) + size_ * sizeof(RankState)),
         slotsAt_((lanesAt_ + size_ * size_ * sizeof(Lane) + kSlotBytes) / kSlotBytes * kSlotBytes),
         blocksAt_(slotsAt_ + size_ * kSlotCount * kSlotBytes),
-        file_(SharedFile::map(id, blocksAt_ + size_ * blocksPerRank() * blockBytes_)) {}
+        file_(SharedFile::map(id, blocksAt_, size_ * blocksPerRank() * blockBytes_)) {}
 
   int size() const { return static_cast<int>(size_); }
   size_t blockBytes() const { return blockBytes_; }
@@ -122,8 +123,13 @@ class Segment {
   std::byte* slot(int rank, size_t index) const {
     return at<std::byte>(slotsAt_ + (rank * kSlotCount + index) * kSlotBytes);
   }
+  // All the pools would take addresses with the square of the ranks. A rank uses its pool from the
+  // start, so that is mapped as needed, in parts that double in size.
   std::byte* block(int rank, size_t index) const {
-    return at<std::byte>(blocksAt_ + (rank * blocksPerRank() + index) * blockBytes_);
+    const size_t first = index < kLaneDepth ? 0 : std::bit_floor(index);
+    const size_t count = std::min(std::max(first, kLaneDepth), blocksPerRank() - first);
+    const size_t offset = blocksAt_ + (rank * blocksPerRank() + first) * blockBytes_;
+    return file_->window(offset, count * blockBytes_) + (index - first) * blockBytes_;
   }
 
  private:

@@ -47,6 +47,25 @@ bool leadsTo(const std::string& path, uint64_t nonce) {
          std::string_view(target).starts_with("/memfd:" + memfdName(nonce));
 }
 
+std::span<std::byte> mapPart(int descriptor, size_t offset, size_t bytes) {
+  void* base =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, descriptor, offset);
+  if (base == MAP_FAILED) {
+    throwSystemFailure("map shared memory");
+  }
+  // A core dump would touch every page of the sparse file.
+  madvise(base, bytes, MADV_DONTDUMP);
+  return {static_cast<std::byte*>(base), bytes};
+}
+
+int duplicate(int descriptor) {
+  const int copy = fcntl(descriptor, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) {
+    throwSystemFailure("keep shared memory open");
+  }
+  return copy;
+}
+
 }  // namespace
 
 GroupId SharedFile::offer() {
@@ -68,12 +87,13 @@ void SharedFile::withdraw(const GroupId& id) {
   }
 }
 
-std::shared_ptr<SharedFile> SharedFile::map(const GroupId& id, size_t bytes) {
+std::shared_ptr<SharedFile> SharedFile::map(const GroupId& id, size_t bytes, size_t laterBytes) {
+  const size_t total = bytes + laterBytes;
   const std::lock_guard lock(sharedFiles().mutex);
   auto& mapped = sharedFiles().mapped;
   std::erase_if(mapped, [](const auto& entry) { return entry.second.expired(); });
   if (auto file = mapped[id.nonce].lock()) {
-    if (file->bytes_ != bytes) {
+    if (file->fileBytes_ != total) {
       throwSizeMismatch();
     }
     return file;
@@ -93,27 +113,40 @@ std::shared_ptr<SharedFile> SharedFile::map(const GroupId& id, size_t bytes) {
 
   struct stat status{};
   const bool sized = descriptor.lock() && fstat(descriptor.get(), &status) == 0 &&
-                     (status.st_size != 0 || ftruncate(descriptor.get(), bytes) == 0);
+                     (status.st_size != 0 || ftruncate(descriptor.get(), total) == 0);
   // Closing would not unlock: the mapping keeps the file open.
   flock(descriptor.get(), LOCK_UN);
   if (!sized) {
     throwSystemFailure("size shared memory");
   }
-  if (status.st_size != 0 && static_cast<size_t>(status.st_size) != bytes) {
+  if (status.st_size != 0 && static_cast<size_t>(status.st_size) != total) {
     throwSizeMismatch();
   }
-  void* base =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, descriptor.get(), 0);
-  if (base == MAP_FAILED) {
-    throwSystemFailure("map shared memory");
-  }
-  // A core dump would touch every page of the sparse file.
-  madvise(base, bytes, MADV_DONTDUMP);
-  auto file = std::make_shared<SharedFile>(static_cast<std::byte*>(base), bytes);
+  auto file = std::make_shared<SharedFile>(descriptor.get(), bytes, laterBytes);
   mapped[id.nonce] = file;
   return file;
 }
 
-SharedFile::~SharedFile() { munmap(base_, bytes_); }
+SharedFile::SharedFile(int descriptor, size_t bytes, size_t laterBytes)
+    : fileBytes_(bytes + laterBytes),
+      descriptor_(laterBytes == 0 ? -1 : duplicate(descriptor)),
+      first_(mapPart(descriptor, 0, bytes)) {}
+
+SharedFile::~SharedFile() {
+  munmap(first_.data(), first_.size());
+  for (const auto& [offset, window] : windows_) {
+    munmap(window.data(), window.size());
+  }
+}
+
+std::byte* SharedFile::window(size_t offset, size_t bytes) {
+  const size_t lead = offset % getpagesize();
+  const std::lock_guard lock(mutex_);
+  std::span<std::byte>& window = windows_[offset];
+  if (window.empty()) {
+    window = mapPart(descriptor_.get(), offset - lead, lead + bytes);
+  }
+  return window.data() + lead;
+}
 
 }  // namespace pgsim

@@ -4,7 +4,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <span>
+
+#include "core/base/descriptor.h"
 
 namespace pgsim {
 
@@ -23,19 +28,25 @@ class SharedFile {
   static void withdraw(const GroupId& id);
 
   // Maps `bytes` zeroed bytes. Ranks in one process share one mapping. Throws CommFailure if the
-  // id is stale, or if an earlier caller asked for another size.
-  static std::shared_ptr<SharedFile> map(const GroupId& id, size_t bytes);
+  // id is stale, or if an earlier caller asked for another size. `laterBytes` follow in the file,
+  // and take no addresses until `window` is asked for them.
+  static std::shared_ptr<SharedFile> map(const GroupId& id, size_t bytes, size_t laterBytes = 0);
 
-  SharedFile(std::byte* base, size_t bytes) : base_(base), bytes_(bytes) {}
+  SharedFile(int descriptor, size_t bytes, size_t laterBytes);
   ~SharedFile();
   SharedFile(const SharedFile&) = delete;
   SharedFile& operator=(const SharedFile&) = delete;
 
-  std::byte* base() const { return base_; }
+  std::byte* base() const { return first_.data(); }
+  // Maps a part of the later bytes, once. One offset must always come with the same size.
+  std::byte* window(size_t offset, size_t bytes);
 
  private:
-  std::byte* const base_;
-  const size_t bytes_;
+  const size_t fileBytes_;
+  const Descriptor descriptor_;  // Open only if there are later bytes.
+  const std::span<std::byte> first_;
+  std::mutex mutex_;
+  std::map<size_t, std::span<std::byte>> windows_;  // By offset.
 };
 
 }  // namespace pgsim

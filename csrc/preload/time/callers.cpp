@@ -60,19 +60,21 @@ __attribute__((constructor)) void childrenAreNoLaunchers() {
 
 }  // namespace
 
-Author authorOf(const void* returnAddress) {
-  if (const Author author = authorOfProcess; author != Author::Other) {
-    return author;
-  }
-  const auto address = reinterpret_cast<uintptr_t>(returnAddress);
+Author authorOfLibraryAt(const void* pointer) {
+  const auto address = reinterpret_cast<uintptr_t>(pointer);
   std::atomic<uintptr_t>& place = knownCallers[address % std::size(knownCallers)];
   uintptr_t known = place;
-  if (known >> kAuthorBits != address) {
-    const int author = dl_iterate_phdr(authorIfHolds, const_cast<void*>(returnAddress));
+  if (known == 0 || known >> kAuthorBits != address) {
+    const int author = dl_iterate_phdr(authorIfHolds, const_cast<void*>(pointer));
     place = known =
         address << kAuthorBits | (author == 0 ? static_cast<int>(Author::Other) : author);
   }
   return static_cast<Author>(known & ((1 << kAuthorBits) - 1));
+}
+
+Author authorOf(const void* returnAddress) {
+  const Author author = authorOfProcess;
+  return author == Author::Other ? authorOfLibraryAt(returnAddress) : author;
 }
 
 // ray.get counts its waits towards its timeout.

@@ -14,6 +14,7 @@ enum class Author {
   Cluster,
 };
 
+Author authorOfLibraryAt(const void* address);
 // All the code of a launcher's process is the framework's, and that of a daemon the cluster's.
 Author authorOf(const void* returnAddress);
 // The same, but a wait in the cluster's code is the job's own if the job's Python has asked for it.
