@@ -232,7 +232,7 @@ class Conductor {
       page_.fileTimes.addLeap(realNow(CLOCK_REALTIME), offset);
       page_.offset = offset;
     }
-    noteRest(processes_.cpuTime());
+    noteRest(processes_.lastCpuTime());
     holds_.noteLeap();
     hasLeaptSinceTraining_ = true;
     if (holds_.doubt.empty() && stages_.isLooping()) {

@@ -110,7 +110,7 @@ Nanoseconds Processes::cpuTime() {
       total += cpuTimes_[id] = time.tv_sec * kSecond + time.tv_nsec;
     }
   }
-  return total;
+  return lastCpuTime_ = total;
 }
 
 Nanoseconds Processes::lastCpuTimeOf(int process) const {

@@ -43,7 +43,8 @@ class Processes {
   bool refresh();
   const std::set<int>& ids() const { return ids_; }
   Nanoseconds cpuTime();
-  // As of the last call of cpuTime.
+  // Both are as of the last call of cpuTime.
+  Nanoseconds lastCpuTime() const { return lastCpuTime_; }
   Nanoseconds lastCpuTimeOf(int process) const;
 
   bool rootSleeps() const { return stateOf(procPath(root_)) == 'S'; }
@@ -55,6 +56,7 @@ class Processes {
   std::set<int> ids_;
   std::set<int> strangers_;
   std::map<int, Nanoseconds> cpuTimes_;
+  Nanoseconds lastCpuTime_ = 0;
 };
 
 }  // namespace pgsim::conductor

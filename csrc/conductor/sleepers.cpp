@@ -50,7 +50,7 @@ bool onlyThisThreadIsReady() { return readFile("/proc/loadavg").find(" 1/") != s
 // A thread that was seen asleep can be woken only by one that runs, and that would show in the CPU
 // time or in a later thread's state. One that is ready but starved of a core counts as running.
 std::optional<std::vector<SleepingThread>> Sleepers::all() {
-  const Nanoseconds before = processes_.cpuTime();
+  const Nanoseconds before = processes_.lastCpuTime();
   const bool isLarge = lastCount_ >= kThreadsOfALargeJob;
   // If none is ready, a thread that has not run since the last look is still in the same call.
   const bool trustsLastLooks = isLarge && onlyThisThreadIsReady();

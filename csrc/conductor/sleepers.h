@@ -9,7 +9,8 @@ class Sleepers {
  public:
   explicit Sleepers(Processes& processes) : processes_(processes) {}
 
-  // Empty unless all slept at one instant. Those that a signal has stopped are left out.
+  // Empty unless all have slept since the processes' CPU time was last read. Those that a signal
+  // has stopped are left out.
   std::optional<std::vector<SleepingThread>> all();
   // Whether none has run since `all` gave them, and none has been woken from outside the job.
   bool stillSleep(const std::vector<SleepingThread>& sleepers);

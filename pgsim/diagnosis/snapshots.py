@@ -86,7 +86,7 @@ def _unexplained(round_: Round, graph: WaitGraph, end: float) -> Finding:
     call = min(graph.calls, key=lambda call: call.issued)
     text = (
         f"unknown: {describe(call)} did not complete, though no rank is seen to be missing. A "
-        "device or a link may have stopped; with TORCH_NCCL_ENABLE_TIMING=1, dumps show which "
-        "devices began a call"
+        "device or a link may have stopped. A device that never began the call shows only if the "
+        "job sets TORCH_NCCL_ENABLE_TIMING=1"
     )
     return Finding(UNKNOWN, text, [], call.issued, rank_calls(graph.calls)[:8])
