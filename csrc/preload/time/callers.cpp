@@ -60,6 +60,8 @@ __attribute__((constructor)) void childrenAreNoLaunchers() {
 
 }  // namespace
 
+bool isLauncher() { return authorOfProcess == Author::Framework; }
+
 Author authorOfLibraryAt(const void* pointer) {
   const auto address = reinterpret_cast<uintptr_t>(pointer);
   std::atomic<uintptr_t>& place = knownCallers[address % std::size(knownCallers)];

@@ -14,6 +14,7 @@ enum class Author {
   Cluster,
 };
 
+bool isLauncher();
 Author authorOfLibraryAt(const void* address);
 // All the code of a launcher's process is the framework's, and that of a daemon the cluster's.
 Author authorOf(const void* returnAddress);

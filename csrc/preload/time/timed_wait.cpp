@@ -209,7 +209,8 @@ TimedWait::~TimedWait() {
     noteWaitRanOut();
   }
   if (WaitSlot* slot = state.slot) {
-    if (slot->pace.load(std::memory_order_relaxed) == Pace::Timer) {
+    // A launcher's keep-alive matters to a rank only if it ends that rank, or a wait of its own.
+    if (slot->pace.load(std::memory_order_relaxed) == Pace::Timer && !isLauncher()) {
       ++page.load()->exactWaitsEnded;
     }
     state.lastRanOut = deadline_ - slot->start > kLongestPoll && ranOut;
