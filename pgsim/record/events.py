@@ -60,6 +60,8 @@ class Launched(Event):
 
     rank: int
     store: str
+    restarts_left: int | None = None
+    """None if that launcher has no restarts of its own."""
 
 
 @dataclass

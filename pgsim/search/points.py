@@ -87,6 +87,14 @@ def recovery_points_in(state: JobState) -> list[Point]:
     return points
 
 
+def has_used_every_restart(state: JobState, restarts: int) -> bool:
+    """Those of torchrun, and the given number of `--restarts`. A job's own loop is not seen."""
+    left = [launch.restarts_left for launch in state.all(events.Launched)[-1:]]
+    if requeued := len(state.all(events.AttemptKeeper)):
+        left.append(restarts + 1 - requeued)
+    return 0 in left and not any(left)
+
+
 def host_of(process: Process) -> int:
     return next((placing.host for placing in reversed(process.all(events.Placed))), 0)
 

@@ -21,7 +21,7 @@ from pgsim.search.file_points import FileSurvey
 from pgsim.search.journal import Journal, Trial
 from pgsim.search.judge import Judge, Violation, spinning
 from pgsim.search.limits import Cut, Limits
-from pgsim.search.points import Point, points_in, recovery_points_in
+from pgsim.search.points import Point, has_used_every_restart, points_in, recovery_points_in
 from pgsim.search.result import OpenTrial
 from pgsim.search.runners import Job, Runner, Stopped
 
@@ -41,6 +41,7 @@ class Trials:
         self._runner, self._say = runner, say
         self._files = sharing.SharedFiles()
         self._longest_pass = 0.0
+        self._has_told_of_restarts = False
         self.started = time.monotonic()
         self.unfinished: list[OpenTrial] = []
         self.overdue: list[OpenTrial] = []
@@ -156,6 +157,12 @@ class Trials:
         return self._clean_run("clean-again", "a second, to see it repeat")
 
     def _recovery_points_in(self, state: JobState, folder: Path) -> list[Point]:
+        # A second fault would end even a flawless job.
+        if has_used_every_restart(state, self._clean.run.options["restarts"]):
+            if not self._has_told_of_restarts:
+                self._has_told_of_restarts = True
+                self._say("no second fault follows one that takes the last restart; allow more")
+            return []
         survey = self.file_survey
         return survey.resume_points_in(state, folder) if survey else recovery_points_in(state)
 

@@ -20,9 +20,11 @@ from hypothesis import strategies as st
 import pgsim
 from pgsim.faults.plan import make_plan
 from pgsim.native.build import cache_folder
+from pgsim.record import events
+from pgsim.record.state import JobState
 from pgsim.search import choices
 from pgsim.search.choices import Choice
-from pgsim.search.points import Point
+from pgsim.search.points import Point, has_used_every_restart
 from pgsim.search.shrink import shrink
 
 PLACES = ["step", "phase=init", "phase=backward", "call=save", "op=all_reduce"]
@@ -193,6 +195,24 @@ def test_same_finds_a_result_that_a_restart_changes(script, cli, tmp_path):
     options = ["--kind=kill", "--trials=1", "--out=search", "-n1", "--restarts=1"]
     result = cli("explore", "--same", r"total \d", *options, job)
     assert result.returncode == 1 and "it printed 'total 1' for 'total 0'" in result.stdout, result
+
+
+def test_no_second_fault_follows_the_last_restart(script, tmp_path):
+    options = {"world_size": 1, "restarts": 1, "kinds": "kill", "trials": 2, "jobs": 1}
+    result = pgsim.explore([script(FRAGILE), "{PGSIM_SCRATCH}"], out=tmp_path / "search", **options)
+    assert result.conclusive and not result.bugs
+
+
+@pytest.mark.parametrize(
+    ("left_to_torchrun", "requeued_attempts", "is_used_up"),
+    [(0, 0, True), (1, 0, False), (None, 0, False), (None, 3, True), (0, 2, False), (1, 3, False)],
+)
+def test_restarts_are_used_up_only_if_no_launcher_has_one(
+    left_to_torchrun, requeued_attempts, is_used_up
+):
+    keepers = [events.AttemptKeeper()] * requeued_attempts
+    state = JobState([*keepers, events.Launched(0, "", left_to_torchrun)])
+    assert has_used_every_restart(state, 2) == is_used_up
 
 
 @pytest.mark.slow
