@@ -1,18 +1,16 @@
 """Measures the speed and memory targets for this environment's device. Exits 1 if one is missed."""
 
-import contextlib
 import json
 import os
 import re
 import statistics
+import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
-
-import psutil
 
 from pgsim.native.build import ensure_built
 
@@ -41,13 +39,14 @@ class Measurement:
     peak_bytes: int
 
 
-def measure(*command: str, status: int = 0, samples_memory: bool = False) -> Measurement:
+def measure(*command: str, status: int = 0) -> Measurement:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
-        began, peak = time.monotonic(), 0
-        process = psutil.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=log, stderr=log)
-        while samples_memory and process.poll() is None:
-            peak = max(peak, proportional_bytes(process))
-        actual, seconds = process.wait(), time.monotonic() - began
+        began, before, peak = time.monotonic(), bytes_in_use(), 0
+        process = subprocess.Popen(command, cwd=folder, env=ENVIRONMENT, stdout=log, stderr=log)
+        while process.poll() is None:
+            peak = max(peak, bytes_in_use() - before)
+            time.sleep(0.02)
+        actual, seconds = process.returncode, time.monotonic() - began
         log.seek(0)
         output = log.read()
     if actual != status:
@@ -55,13 +54,10 @@ def measure(*command: str, status: int = 0, samples_memory: bool = False) -> Mea
     return Measurement(seconds, output, peak)
 
 
-def proportional_bytes(root: psutil.Process) -> int:
-    total = 0
-    with contextlib.suppress(psutil.Error):
-        for process in root.children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                total += process.memory_full_info().pss
-    return total
+def bytes_in_use() -> int:
+    """Of the whole machine, as a look at each of many ranks is too slow to catch their peak."""
+    fields = r"^(?:AnonPages|Shmem|PageTables|KernelStack): +(\d+)"
+    return sum(map(int, re.findall(fields, Path("/proc/meminfo").read_text(), re.MULTILINE))) << 10
 
 
 def median_seconds(*command: str, status: int = 0) -> float:
@@ -71,7 +67,7 @@ def median_seconds(*command: str, status: int = 0) -> float:
 def main() -> int:
     is_npu = ensure_built().device == "npu"
     run, pair = ["pgsim", "run"], ["--", *TORCHRUN, "2"]
-    many = [*run, "--hosts", "2" if is_npu else "1", "-n", "64", JOB, "2"]
+    many = measure(*run, "--hosts", "2" if is_npu else "1", "-n", "64", JOB, "2")
     output = measure(*run, *pair, str(HERE / "data_path.py")).output
     ratios = json.loads(re.findall("ratios (.*)", output)[0])
     clean = median_seconds(*run, *pair, JOB, "6")
@@ -91,8 +87,8 @@ def main() -> int:
             eight / measure(*NO_DEVICE, *TORCHRUN, "8", JOB, "2").seconds,
             0.25,
         ),
-        ("64 ranks / 8 ranks", measure(*many).seconds / eight, 4),
-        ("64 ranks, GiB", measure(*many, samples_memory=True).peak_bytes / 2**30, 4),
+        ("64 ranks / 8 ranks", many.seconds / eight, 4),
+        ("64 ranks, GiB", many.peak_bytes / 2**30, 4),
         ("the hang, real seconds", hang, 30),
         ("Gloo's 30 minute barrier, real seconds", barrier.seconds, 30),
         ("the store's 30 minute timeout, real seconds", store.seconds, 30),
