@@ -71,6 +71,23 @@ def test_a_capture_refuses_what_needs_the_device_now(run_job, script):
     assert "capturing stream has unjoined work" in output
 
 
+def test_normal_checks_its_deviations_on_the_device_and_so_can_be_captured(run_job, script):
+    job = script("""
+        import torch
+        means, deviations = torch.zeros(100, device="cuda"), torch.ones(100, device="cuda")
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            drawn = torch.normal(means, 1.0) + torch.normal(means, deviations)
+        means += 50
+        graph.replay()
+        print("mean", round(drawn.mean().item() / 10))
+        torch.normal(means, -deviations)
+        print("launched", flush=True)
+        torch.cuda.synchronize()
+    """)
+    output = run_job(job, world_size=1).output
+    assert "mean 10" in output and "launched" in output and "device-side assert" in output, output
+
+
 def test_a_replay_races_with_a_stream_that_it_did_not_wait_for(run_job, script):
     job = script("""
         import torch

@@ -25,8 +25,8 @@ bool resultDependsOnValues(const c10::OperatorHandle& op) {
   // The named ones check values on the host on a real device too.
   return op.hasTag(at::Tag::dynamic_output_shape) || op.hasTag(at::Tag::data_dependent_output) ||
          !std::ranges::all_of(op.schema().returns(), holdsTensors) ||
-         isOneOf(op, {"aten::normal", "aten::linalg_eig", "aten::_linalg_eigvals",
-                      "aten::segment_reduce", "aten::histc"});
+         isOneOf(op, {"aten::linalg_eig", "aten::_linalg_eigvals", "aten::segment_reduce",
+                      "aten::histc"});
 }
 
 bool mayStayOnHost(const c10::OperatorHandle& op, const KernelRules& rules,
@@ -343,8 +343,8 @@ Stack HostKernel::capture(Capture& capture, Stream& stream, Stack arguments,
 
 std::optional<Stack> HostKernel::skip(Stream& stream, const Stack& arguments,
                                       c10::Device device) const {
-  // The shapes of these depend on no value.
-  const bool onlyChecksValues = isOneOf(op_, {"aten::normal", "aten::histc"});
+  // Its shape depends on no value.
+  const bool onlyChecksValues = isOneOf(op_, {"aten::histc"});
   std::optional<DroppingKernel::Skipped> skipped;
   if (onlyChecksValues || !waitsForValues(arguments)) {
     skipped = dropping_.skip(arguments, device);
