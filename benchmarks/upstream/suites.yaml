@@ -48,6 +48,11 @@ c10d-ops:
   device: cuda
   files: [test/distributed/test_c10d_ops_nccl.py]
 
+cuda:
+  source: github.com/pytorch/pytorch
+  device: cuda
+  files: [test/test_cuda.py]
+
 distributed:
   device: cuda
   modules: [wheel_tests]

@@ -79,6 +79,9 @@ class Recorder(unittest.TestResult):
             os._exit(RESTART)
         print(reason, flush=True)
         save(log, outcome, reason, time.monotonic() - self.started)
+        # torch gives up on a suite whose device has failed.
+        if outcome == "failed" and "CUDA error" in reason:
+            os._exit(RESTART)
         os.environ.clear()
         os.environ.update(self.environment)
         super().__init__()
@@ -107,7 +110,10 @@ def main(folder: Path, module: str, start_method: str, patterns: list[str]) -> N
         fork_instead_of_spawning()
     stem = module.rpartition(".")[2]
     try:
-        suite = unittest.defaultTestLoader.loadTestsFromModule(importlib.import_module(module))
+        tests = importlib.import_module(module)
+        # torch's refuses every test unless their file is the running script.
+        vars(tests).pop("load_tests", None)
+        suite = unittest.defaultTestLoader.loadTestsFromModule(tests)
     except (Exception, SystemExit):
         (log := folder / f"{stem}.import.log").write_text(traceback.format_exc())
         save(log, "failed", log.read_text())
