@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from pgsim.base.errors import PgsimError
+from pgsim.base.system_calls import memfd_create
 from pgsim.base.version import __version__
 from pgsim.native import build, toolchain
 from pgsim.native.installation import find_torch, find_vendor_headers
@@ -97,7 +98,7 @@ def _clock() -> str:
             for name in (f"task/{child.pid}/syscall", "fdinfo/0"):
                 Path(folder, name).read_bytes()
             os.readlink(f"{folder}/fd/0")
-            os.close(os.memfd_create("pgsim-doctor"))
+            os.close(memfd_create("pgsim-doctor"))
         except OSError as error:
             raise PgsimError(
                 f"idle time cannot be skipped, as {error.filename or 'memfd_create'} gives "

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable
 
+from pgsim.base.system_calls import memfd_create
 from pgsim.native.libraries import Libraries
 from pgsim.record import events
 from pgsim.record.folder import RunFolder
@@ -36,7 +37,7 @@ class JobClock:
         self._stop = ctypes.c_int32(0)
         self._thread: threading.Thread | None = None
         self._doubt: str | None = None
-        self._file = os.memfd_create("pgsim-clock")
+        self._file = memfd_create("pgsim-clock")
         os.ftruncate(self._file, self._library.pgsim_clock_page_size())
         self._offset = ctypes.c_int64.from_buffer(mmap.mmap(self._file, 0))
         self._library.pgsim_start_clock(ctypes.byref(self._offset))

@@ -10,6 +10,7 @@ from importlib.machinery import PathFinder
 from types import FunctionType
 from typing import Any
 
+from pgsim.base.system_calls import memfd_create
 from pgsim.launcher import fast_exit, origins
 from pgsim.rank import member, startup
 from pgsim.rank.simulation import Simulation
@@ -28,7 +29,7 @@ class Printed:
 
     @contextlib.contextmanager
     def capturing(self) -> Iterator[None]:
-        files = {stream: (os.dup(stream), os.memfd_create("pgsim")) for stream in self._texts}
+        files = {stream: (os.dup(stream), memfd_create("pgsim")) for stream in self._texts}
         for stream, (_, file) in files.items():
             os.dup2(file, stream)
         try:

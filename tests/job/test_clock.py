@@ -270,6 +270,12 @@ def test_doctor_says_when_time_cannot_be_skipped(monkeypatch):
         doctor._clock()
 
 
+def test_time_is_skipped_under_a_python_with_no_memfd_create(run_job, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert run_job("sleep", "200").simulated_seconds >= 200
+    assert "idle time can be skipped" in doctor._clock()
+
+
 def test_the_real_clock_skips_nothing_but_keeps_the_deadline(run_job):
     run = run_job("sleep", "200", clock="real", deadline=0.5)
     assert (run.outcome, run.exit_code) == ("hung", 124)

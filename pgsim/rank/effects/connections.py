@@ -8,11 +8,11 @@ import subprocess
 import sys
 from collections.abc import Iterable, Iterator
 
+from pgsim.base.system_calls import pidfd_getfd, pidfd_open
 from pgsim.base.values import MAX_SECONDS
 
 _SILENCE = os.path.join(os.path.dirname(__file__), "silence.py")
 _PR_SET_PTRACER = 0x59616D61
-_SYS_PIDFD_GETFD = 438
 
 
 def let_the_job_take_connections(keeper: int) -> None:
@@ -46,15 +46,12 @@ def silence(pids: Iterable[int], seconds: float, preload: str) -> None:
 
 
 def _connections_of(pid: int) -> Iterator[socket.socket]:
-    libc = ctypes.CDLL(None, use_errno=True)
     with contextlib.suppress(ProcessLookupError, FileNotFoundError), contextlib.ExitStack() as held:
-        held.callback(os.close, process := os.pidfd_open(pid))
+        held.callback(os.close, process := pidfd_open(pid))
         for name in os.listdir(f"/proc/{pid}/fd"):
             if not os.readlink(f"/proc/{pid}/fd/{name}").startswith("socket:"):
                 continue
-            if (number := libc.syscall(_SYS_PIDFD_GETFD, process, int(name), 0)) < 0:
-                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-            candidate = socket.socket(fileno=number)
+            candidate = socket.socket(fileno=pidfd_getfd(process, int(name)))
             if _is_a_connection(candidate):
                 yield candidate
             else:
