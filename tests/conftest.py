@@ -57,6 +57,9 @@ def pytest_collection_modifyitems(config, items):
         folder = item.path.parent.name
         return (folder if folder in ("npu", "newest") else "cuda") == ENVIRONMENT
 
+    for item in items:
+        if ENVIRONMENT == "npu" and item.get_closest_marker("slow_on_npu"):
+            item.add_marker(pytest.mark.slow)
     config.hook.pytest_deselected(items=[item for item in items if not runs_here(item)])
     items[:] = filter(runs_here, items)
 

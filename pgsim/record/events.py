@@ -60,8 +60,13 @@ class Launched(Event):
 
     rank: int
     store: str
-    restarts_left: int | None = None
-    """None if that launcher has no restarts of its own."""
+
+
+@dataclass
+class RestartsLeft(Event):
+    """To the launcher of this process, if that has restarts of its own."""
+
+    count: int
 
 
 @dataclass

@@ -89,7 +89,7 @@ def recovery_points_in(state: JobState) -> list[Point]:
 
 def has_used_every_restart(state: JobState, restarts: int) -> bool:
     """Those of torchrun, and the given number of `--restarts`. A job's own loop is not seen."""
-    left = [launch.restarts_left for launch in state.all(events.Launched)[-1:]]
+    left = [last.count for last in state.all(events.RestartsLeft)[-1:]]
     if requeued := len(state.all(events.AttemptKeeper)):
         left.append(restarts + 1 - requeued)
     return 0 in left and not any(left)

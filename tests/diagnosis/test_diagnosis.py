@@ -367,6 +367,7 @@ def test_jobs_with_stores_of_their_own_are_not_mixed():
 
 
 @pytest.mark.every_device
+@pytest.mark.slow_on_npu
 def test_bugs_in_a_real_job_are_found_with_no_fault(run_job):
     run = run_job(JOBS / "bugs.py", world_size=3, restarts=9)
     found = [(f.attempt, f.cause, f.culprits) for f in run.diagnosis.findings]
@@ -401,6 +402,7 @@ SUBTLE_BUGS = {
 }
 
 
+@pytest.mark.slow
 def test_bugs_that_invite_blame_on_the_wrong_rank(run_job):
     run = run_job(JOBS / "subtle_bugs.py", *SUBTLE_BUGS, world_size=3, restarts=len(SUBTLE_BUGS))
     firsts = {finding.attempt: finding for finding in reversed(run.diagnosis.findings)}

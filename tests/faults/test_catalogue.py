@@ -52,6 +52,7 @@ def test_each_fault_changes_the_collective_that_it_names(run_on, target):
 
 @pytest.mark.parametrize("target", TARGETS[1:])
 @pytest.mark.legacy_class
+@pytest.mark.slow_on_npu
 def test_a_hang_ends_in_the_backends_own_timeout(run_on, train_script, target):
     output, report = run_on(target, ["hang rank=1 step=3"], train_script, "--timeout", 5)
     assert (report["exit_code"], report["faults"][0]["fired"]) == (1, 1), output
@@ -90,6 +91,7 @@ def test_phases_and_calls_fire_where_they_say(run_job):
     ]
 
 
+@pytest.mark.slow_on_npu
 def test_a_sticky_error_and_a_restart_end_with_the_clean_weights(
     run_job, train_script, clean_weights, tmp_path
 ):

@@ -58,6 +58,7 @@ def verdict(run):
 
 
 @pytest.mark.every_device
+@pytest.mark.slow_on_npu
 def test_ranks_differ_from_each_other_but_not_from_cold_ones_whatever_ran_before(run_job, script):
     def facts_of(world_size=2, warm="1"):
         env = {"PYTHONHASHSEED": "random", "PGSIM_WARM": warm}

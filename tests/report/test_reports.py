@@ -185,6 +185,7 @@ def test_a_replay_keeps_options_and_tuning_and_says_if_the_outcome_differs(
     assert pgsim.run(command, cwd=tmp_path, out=first.folder).output.split()[1].endswith("/*")
 
 
+@pytest.mark.slow
 def test_a_long_job_has_a_bounded_record_and_its_dumps_open_in_torchs_analyser(run_job, script):
     job = script("""
         import os, time, torch, torch.distributed as dist

@@ -205,13 +205,20 @@ def test_no_second_fault_follows_the_last_restart(script, tmp_path):
 
 @pytest.mark.parametrize(
     ("left_to_torchrun", "requeued_attempts", "is_used_up"),
-    [(0, 0, True), (1, 0, False), (None, 0, False), (None, 3, True), (0, 2, False), (1, 3, False)],
+    [
+        ([1, 0], 0, True),
+        ([1], 0, False),
+        ([], 0, False),
+        ([], 3, True),
+        ([0], 2, False),
+        ([1], 3, False),
+    ],
 )
 def test_restarts_are_used_up_only_if_no_launcher_has_one(
     left_to_torchrun, requeued_attempts, is_used_up
 ):
     keepers = [events.AttemptKeeper()] * requeued_attempts
-    state = JobState([*keepers, events.Launched(0, "", left_to_torchrun)])
+    state = JobState([*keepers, *map(events.RestartsLeft, left_to_torchrun)])
     assert has_used_every_restart(state, 2) == is_used_up
 
 

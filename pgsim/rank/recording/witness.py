@@ -40,15 +40,15 @@ def announce_launch() -> None:
     inherited = os.environ.get("PGSIM_LAUNCHED", "").partition("@")[0] == rank
     if rank.isdecimal() and "WORLD_SIZE" in os.environ and not inherited:
         os.environ["PGSIM_LAUNCHED"] = f"{rank}@{os.getpid()}"
-        log(events.Launched(int(rank), os.environ.get("MASTER_PORT", ""), _restarts_left()))
+        log(events.Launched(int(rank), store=os.environ.get("MASTER_PORT", "")))
+        _log_restarts_left()
         watch_this_process()
 
 
-def _restarts_left() -> int | None:
+def _log_restarts_left() -> None:
     with contextlib.suppress(KeyError, ValueError):
         if most := int(os.environ["TORCHELASTIC_MAX_RESTARTS"]):
-            return most - int(os.environ["TORCHELASTIC_RESTART_COUNT"])
-    return None
+            log(events.RestartsLeft(most - int(os.environ["TORCHELASTIC_RESTART_COUNT"])))
 
 
 def is_launched() -> bool:
