@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pgsim.record.history import Member
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in (.*)$', re.MULTILINE)
-_OWN_FILE = re.compile(r"/pgsim/(rank|job|guard|_boot)/|^<frozen")
+_OWN_FILE = re.compile(r"/pgsim/(rank|launcher|guard|_boot)/|^<frozen")
 _LIBRARY_FILE = re.compile(r"-packages/|/lib/python\d\.\d+/")
 _RAYS_TRAINING = "/pgsim/rank/ray_processes.py"
 _MAX_FRAMES = 24

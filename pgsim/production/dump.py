@@ -133,7 +133,11 @@ def read_dump(path: Path, most: int) -> Dump:
         name, description = entry.process_group
         raw.pg_config.setdefault(name, GroupConfig(description))
     kept, horizons = _bounded(list(map(_entry_of, _without_batch_ends(entries))), most)
-    shows_starts = any(entry.time_discovered_started_ns for entry in entries)
+    # NCCL2 gives a finished call its end as its start, whether or not it is timed.
+    shows_starts = any(
+        entry.time_discovered_started_ns not in (None, 0, entry.time_discovered_completed_ns)
+        for entry in entries
+    )
     library = (raw.nccl_version or raw.comm_lib_version)[:_LONGEST_TEXT]
     return Dump(version, library, raw.pg_config, raw.pg_status, kept, shows_starts, horizons)
 

@@ -5,6 +5,7 @@ import sys
 import pytest
 from conftest import QUICK, signals, weights
 
+import pgsim
 from pgsim.report.summary import summarize
 
 
@@ -58,6 +59,12 @@ def test_a_stuck_dump_does_not_keep_a_rank_alive(train):
     run = train("dump_stall rank=all", "hang rank=1 step=2")
     assert "trace dump did not finish" in run.output
     assert "SIGABRT" in signals(run).values() and not list(run.folder.glob("dumps/rank_*"))
+
+
+def test_its_dumps_lead_to_the_rank_that_stalled(train, tmp_path):
+    run = train("stall rank=1 step=3", args=["--timeout", "20"])
+    assert "/pgsim/launcher/" not in summarize(run), "the stack shows only the job's own frames"
+    assert pgsim.diagnose(run.folder / "dumps", out=tmp_path / "found").diagnosis.culprits == [1]
 
 
 def test_an_expected_kill_passes(train):

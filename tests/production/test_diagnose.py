@@ -65,6 +65,12 @@ def faults_of(run):
     return json.loads((run.folder / "plan.json").read_text())["faults"]
 
 
+def test_the_made_up_starts_of_nccl2_do_not_show_that_a_device_is_silent(dumps, diagnose):
+    over = call(1, time_discovered_started_ns=10**18, time_discovered_completed_ns=10**18)
+    found = diagnose(dumps(*[[over, call(2, "scheduled")]] * 3, None)).diagnosis
+    assert (found.cause, found.culprits) == ("absent", [3])
+
+
 @pytest.mark.every_device
 def test_the_plan_from_a_hangs_dumps_gives_the_same_hang(run_job, train_script, diagnose, tmp_path):
     env = {"TORCH_HCCL_DUMP_ON_TIMEOUT": "1", "TORCH_HCCL_TRACE_BUFFER_SIZE": "100"}
