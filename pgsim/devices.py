@@ -8,6 +8,7 @@ from pgsim.base.errors import PgsimError, UsageError
 from pgsim.base.values import parse_option
 from pgsim.native.installation import choose_vendor, find_torch
 from pgsim.rank import startup
+from pgsim.rank.importing import collector_paused
 from pgsim.rank.simulation import Simulation
 from pgsim.vendors import ADVISED, VENDORS
 from pgsim.vendors.simulated import DEFAULTS, DEVICE_COUNT, DEVICE_MEMORY
@@ -88,7 +89,8 @@ def _start(*, simulates_devices: bool) -> Simulation:
     simulation = Simulation(
         ensure_built(), simulates_devices=simulates_devices, hardware=not simulates_devices
     )
-    startup.complete(simulation)
+    with collector_paused():
+        startup.complete(simulation)
     return simulation
 
 

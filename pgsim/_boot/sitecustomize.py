@@ -82,14 +82,15 @@ class _TorchFinder:
             os.environ.update({**_SETTINGS, **os.environ})
             _enter_job()
             with _failing_the_run():
-                from pgsim.rank import member, startup
+                from pgsim.rank import importing, member, startup
 
                 job = member.read_job()
                 simulation = member.simulation_for(job)
-            import_torch(module)
-            with _failing_the_run():
-                startup.complete(simulation)
-                member.JobMember(simulation, job)
+            with importing.collector_paused():
+                import_torch(module)
+                with _failing_the_run():
+                    startup.complete(simulation)
+                    member.JobMember(simulation, job)
 
         spec.loader.exec_module = import_torch_simulated  # type: ignore[method-assign]
         return spec

@@ -18,6 +18,7 @@ from typing import NoReturn, Protocol
 from pgsim.base.keeper import PR_SET_CHILD_SUBREAPER
 from pgsim.launcher import fast_exit
 from pgsim.launcher.forked_rank import Attempt, Launch, run_rank
+from pgsim.rank.importing import collector_paused
 from pgsim.record import events
 from pgsim.record.log import log
 from pgsim.record.orders import DYNAMO, needs_dynamo
@@ -144,10 +145,8 @@ def _fork_ranks(
 
 
 def _import_torch(launch: Launch) -> None:
-    gc.disable()
-    with fast_exit.importing_for_ranks():
+    with collector_paused(), fast_exit.importing_for_ranks():
         importlib.import_module("torch.distributed")
         if needs_dynamo(launch.program.script, launch.world_size):
             importlib.import_module(DYNAMO)
-    gc.freeze()
-    gc.enable()
+        gc.freeze()

@@ -1,10 +1,24 @@
-"""Hooks a module that takes seconds to import, and so is left for the job to import."""
+"""Imports that take seconds: hooks for those left to the job, and a way to speed them up."""
 
+import contextlib
+import gc
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Collections take a fifth of torch's import, and find little to free."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _ImportWatcher:
@@ -20,7 +34,8 @@ class _ImportWatcher:
         load = spec.loader.exec_module
 
         def load_and_act(module: ModuleType) -> None:
-            load(module)
+            with collector_paused():
+                load(module)
             self._action()
 
         spec.loader.exec_module = load_and_act  # type: ignore[method-assign]
