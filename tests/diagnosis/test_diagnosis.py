@@ -416,6 +416,7 @@ def test_bugs_that_invite_blame_on_the_wrong_rank(run_job):
     ]
 
 
+@pytest.mark.slow
 def test_ranks_that_disagree_on_a_groups_size_hang_and_the_odd_one_is_named(run_job):
     run = run_job(JOBS / "subtle_bugs.py", "passes_another_list_to_new_group", world_size=3)
     assert (run.outcome, run.diagnosis.cause, run.diagnosis.culprits) == ("hung", "groups", [1])
@@ -431,6 +432,7 @@ def test_a_step_on_an_aborted_collective_counts_if_its_weights_are_kept(run_job,
     assert len(wrong) == count and all("aborted, and then saved" in text for text in wrong)
 
 
+@pytest.mark.slow
 def test_a_helper_process_is_no_attempt(run_job, script):
     job = script("""
         import os, torch, torch.distributed as dist

@@ -10,7 +10,11 @@ from conftest import DEVICE, FRESH_STORE, JOBS, QUICK, TORCHRUN, weights
 pytestmark = pytest.mark.every_device
 
 # Gloo is the same in each environment, so one of them tests it.
-TARGETS = ["simulated", "hardware", *(["cpu"] if DEVICE == "cuda" else [])]
+TARGETS = [
+    "simulated",
+    pytest.param("hardware", marks=pytest.mark.slow_on_npu),
+    *(["cpu"] if DEVICE == "cuda" else []),
+]
 
 
 @pytest.fixture
@@ -52,7 +56,7 @@ def test_each_fault_changes_the_collective_that_it_names(run_on, target):
 
 @pytest.mark.parametrize("target", TARGETS[1:])
 @pytest.mark.legacy_class
-@pytest.mark.slow_on_npu
+@pytest.mark.slow
 def test_a_hang_ends_in_the_backends_own_timeout(run_on, train_script, target):
     output, report = run_on(target, ["hang rank=1 step=3"], train_script, "--timeout", 5)
     assert (report["exit_code"], report["faults"][0]["fired"]) == (1, 1), output

@@ -154,6 +154,7 @@ def test_a_wait_that_holds_the_gil_gets_its_stack_printed(python, kill, status):
 @pytest.mark.every_device
 @pytest.mark.legacy_class
 @pytest.mark.parametrize("waiter", ["thread", pytest.param("main", marks=pytest.mark.slow)])
+@pytest.mark.slow_on_npu
 def test_it_aborts_only_for_a_thread_that_waits_for_a_stuck_device(python, waiter):
     result = python(f"""
         import concurrent.futures, ctypes, time

@@ -67,6 +67,7 @@ def test_a_host_down_that_kills_nobody_is_an_error(run_job, script):
     assert "host 1 had already ended" in run.errors[0] and "host 2 was back" in run.errors[1]
 
 
+@pytest.mark.slow
 def test_a_chain_fires_on_ranks_that_only_sleep(run_job, script):
     faults = ["store_down after=90s for=1s id=first", "host_down host=1 after=first rank=0"]
     run = run_job(script(IDLE), world_size=4, hosts=2, faults=faults)

@@ -159,6 +159,7 @@ def test_sigquit_is_passed_on(run_job, script):
     assert (run.exit_code, run.ranks[0].exit_code) == (128 + signal.SIGQUIT, 7)
 
 
+@pytest.mark.slow
 def test_there_is_a_device_for_each_of_many_ranks(run_job, script):
     job = script("""
         import os, torch, torch.distributed as dist

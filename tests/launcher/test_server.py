@@ -93,6 +93,7 @@ def test_the_verdict_is_that_of_a_cold_run(train, train_script, run_job, options
     assert verdict(warm) == verdict(cold) and warm.faults[0].fired
 
 
+@pytest.mark.slow
 def test_a_job_that_differs_in_what_an_import_may_read_gets_another_server(
     servers, run_job, script
 ):
@@ -128,6 +129,7 @@ def test_the_users_code_never_runs_in_a_server(servers, run_job, script, tmp_pat
     assert run.exit_code == 0, run.output
 
 
+@pytest.mark.slow
 def test_a_server_that_has_died_is_replaced(servers, run_job, script):
     keeper = psutil.Process(int(run_job(script(LAUNCHER), world_size=1).output)).parent()
     keeper.terminate()

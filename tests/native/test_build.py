@@ -124,9 +124,8 @@ def test_only_pgsims_own_builds_are_pruned_and_only_long_after_their_last_use(tm
     assert set(tmp_path.iterdir()) == kept and len(list(other.iterdir())) == 2
 
 
-@pytest.mark.parametrize(
-    "number", [pytest.param(signal.SIGINT, marks=pytest.mark.slow), signal.SIGKILL]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_build_leaves_nothing(tmp_path, number):
     with subprocess.Popen(
         [sys.executable, "-m", "pgsim", "build"],

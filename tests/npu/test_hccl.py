@@ -13,7 +13,9 @@ torch.npu.set_device(rank)
 dist.init_process_group("hccl")
 x = torch.ones(10).npu()
 """
-QUEUE_MODES = pytest.mark.parametrize("queue", ["0", "1", "2"])
+QUEUE_MODES = pytest.mark.parametrize(
+    "queue", ["0", "1", pytest.param("2", marks=pytest.mark.slow)]
+)
 
 
 @QUEUE_MODES

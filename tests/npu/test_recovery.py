@@ -20,7 +20,7 @@ def undisturbed(tmp_path_factory):
     [
         ("uce", "UCE ERROR", True, [], "1"),
         ("uce", "UCE ERROR", True, ["--resume"], "0"),
-        ("uce op=all_reduce nth=2", "UCE ERROR", True, [], "2"),
+        pytest.param("uce op=all_reduce nth=2", "UCE ERROR", True, [], "2", marks=pytest.mark.slow),
         ("device_error code=ecc", "HBM MULTI BIT ECC ERROR", True, [], "1"),
         ("device_error code=link", "HCCS LINK ERROR", False, [], "0"),
         ("device_error code=retry_failed", "HCCL OP RETRY FAILED", False, [], "1"),

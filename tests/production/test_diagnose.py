@@ -72,6 +72,7 @@ def test_the_made_up_starts_of_nccl2_do_not_show_that_a_device_is_silent(dumps, 
 
 
 @pytest.mark.every_device
+@pytest.mark.slow_on_npu
 def test_the_plan_from_a_hangs_dumps_gives_the_same_hang(run_job, train_script, diagnose, tmp_path):
     env = {"TORCH_HCCL_DUMP_ON_TIMEOUT": "1", "TORCH_HCCL_TRACE_BUFFER_SIZE": "100"}
     env |= {"TORCH_HCCL_ENABLE_MONITORING": "1", "HCCL_ASYNC_ERROR_HANDLING": "1"}

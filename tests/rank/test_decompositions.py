@@ -91,6 +91,7 @@ def test_attentions_dropout_is_seeded_and_the_same_in_backward(torch):
 
 
 @pytest.mark.every_device
+@pytest.mark.slow_on_npu
 def test_sync_batch_norm_and_torch_compile_run_unchanged(run_job, script):
     job = script("""
         import os, torch, torch.distributed as dist

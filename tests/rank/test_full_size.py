@@ -11,6 +11,7 @@ from pgsim.job import host_memory
 
 
 @pytest.mark.every_device
+@pytest.mark.slow_on_npu
 def test_large_floats_take_device_memory_and_none_of_the_hosts(run_job):
     run = run_job(JOBS / "full_size.py", world_size=2, full_size=True, device_memory="40GiB")
     assert (run.exit_code, run.diagnosis.cause) == (0, "none"), run.output

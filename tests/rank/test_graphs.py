@@ -39,6 +39,7 @@ def test_a_hang_in_a_replay_escapes_the_watchdog(run_job, script):
     assert "Watchdog caught" not in run.output
 
 
+@pytest.mark.slow
 def test_a_live_graph_blocks_destroy(run_job, script):
     run = run_job(script(GRAPHED_TRAINING), world_size=2)
     assert run.outcome == "hung" and "finished step 5" in run.output, run.output

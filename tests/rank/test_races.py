@@ -55,6 +55,7 @@ def test_no_case_has_a_race_once_it_is_fixed(run_job):
     assert (run.races, run.exit_code) == ([], 0), run.output
 
 
+@pytest.mark.slow_on_npu
 def test_torchs_own_ways_to_overlap_work_have_no_race(run_job):
     styles = ["ddp", "ddp_with_a_hook", "fsdp", "fsdp2", "fsdp2_offloaded", "hsdp"]
     styles += ["tensor_parallel", "pipeline", "pinning_thread", "saved"]

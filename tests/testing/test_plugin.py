@@ -85,6 +85,7 @@ def run_pytest(script, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_marked_tests_under_xdist_with_junit_and_their_replay(run_pytest, cli, tmp_path):
     options = ["-n2", "--junitxml=out.xml", "--import-mode=importlib", "--strict-markers"]
     result = run_pytest(SUITE, *options, "--pgsim-seed=5")
