@@ -1,13 +1,15 @@
 """Ends a forked rank by Python's own exit, less the teardown of torch's modules if none can tell.
 
 That teardown takes a second, and copies most of the memory that the ranks share. The script's own
-modules are always torn down, and every exit handler runs but those of torch's own C++.
+modules are always torn down, and every exit handler runs but those that take kernels off the lists
+of torch and the vendor.
 """
 
 import atexit
 import contextlib
 import ctypes
 import fcntl
+import functools
 import gc
 import io
 import os
@@ -15,6 +17,7 @@ import sys
 import threading
 import time
 import types
+import weakref
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
@@ -24,6 +27,8 @@ from pgsim.record.log import own_run
 _EXITS_AT_ONCE = 8
 # The wait for a turn has a limit, as one rank's exit may itself wait for another's.
 _SECONDS_TO_WAIT_PER_RANK = 2
+
+_LIBRARY = "torch.library"
 
 _parents_packages: set[str] = set()
 
@@ -59,10 +64,13 @@ def run_and_exit(program: Callable[[], int], world_size: int) -> NoReturn:
         status = program()
         # Python's exit begins with these two, and they may change what is left to do.
         threading._shutdown()  # type: ignore[attr-defined]
+        deregistrations = _detach_deregistrations()
         atexit._run_exitfuncs()
         is_quick = (
             is_at_rest() and not dist.is_initialized() and not _needs_whole_teardown(first_object)
         )
+        for deregister in [] if is_quick else deregistrations:
+            deregister()
     finally:
         if is_quick:
             _leave_parents_modules_standing()
@@ -74,6 +82,17 @@ def run_and_exit(program: Callable[[], int], world_size: int) -> NoReturn:
 
 def _package_of(module: str) -> str:
     return module.partition(".")[0]
+
+
+def _detach_deregistrations() -> list[Callable[[], object]]:
+    """The exit handlers of each `torch.library.Library`, in the order that Python runs them."""
+    calls: list[Callable[[], object]] = []
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        match finalizer.peek():
+            case _, function, args, keywords if getattr(function, "__module__", "") == _LIBRARY:
+                finalizer.detach()
+                calls.append(functools.partial(function, *args, **keywords))
+    return calls[::-1]
 
 
 def _needs_whole_teardown(first_object: object) -> bool:

@@ -18,10 +18,11 @@ from typing import NoReturn, Protocol
 from pgsim.base.keeper import PR_SET_CHILD_SUBREAPER
 from pgsim.launcher import fast_exit
 from pgsim.launcher.forked_rank import Attempt, Launch, run_rank
+from pgsim.rank import startup
 from pgsim.rank.importing import collector_paused
 from pgsim.record import events
 from pgsim.record.log import log
-from pgsim.record.orders import DYNAMO, needs_dynamo
+from pgsim.record.orders import DYNAMO, FEW_RANKS, needs_dynamo
 
 SERVE = "--serve"
 SERVE_JOBS = "--serve-jobs"
@@ -149,4 +150,6 @@ def _import_torch(launch: Launch) -> None:
         importlib.import_module("torch.distributed")
         if needs_dynamo(launch.program.script, launch.world_size):
             importlib.import_module(DYNAMO)
+        if launch.world_size > FEW_RANKS:
+            startup.prepare_for_forks()
         gc.freeze()

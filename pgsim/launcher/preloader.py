@@ -60,6 +60,7 @@ class Preloader:
                 simulation = member.simulation_for(job)
                 importlib.import_module("torch.distributed")
                 startup.complete(simulation)
+                startup.prepare_for_forks()
                 for module in _HOOKS:
                     importlib.import_module(f"pgsim.rank.{module}")
         self._torchs_modules = set(sys.modules)

@@ -17,3 +17,11 @@ def complete(simulation: Simulation) -> None:
     install_effects(simulation)
     Simulation.current = simulation
     register_backend(simulation)
+
+
+def prepare_for_forks() -> None:
+    """For a parent of many ranks."""
+    from pgsim.rank.devices import adapter_for
+
+    if Simulation.current and Simulation.current.simulates_devices:
+        adapter_for(Simulation.current).load_lazy_libraries()

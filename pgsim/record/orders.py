@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from pgsim.record.folder import RunFolder
 
+# With more, a parent loads what its ranks are only likely to need.
+FEW_RANKS = 4
 DYNAMO = "torch._dynamo"
 # A server answers an order with the launcher's exit status, or with this if the job starts cold.
 REFUSED = b"cold"
@@ -50,7 +52,7 @@ class Order:
 
 def needs_dynamo(script: Path | None, world_size: int) -> bool:
     """A guess, on which only speed depends. The first optimizer would import it on every rank."""
-    if world_size > 4:
+    if world_size > FEW_RANKS:
         return True
     return bool(script and re.search(rb"optim|Parallel|fsdp|compile", script.read_bytes()))
 

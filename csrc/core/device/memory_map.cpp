@@ -49,8 +49,11 @@ std::byte* mapPages(size_t bytes) {
   if (base == MAP_FAILED) {
     return nullptr;
   }
-  // A device's own pages are huge, but at full size few bytes of each are ever written.
-  madvise(base, bytes, isFullSize() ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+  // A device's own pages are huge. But few bytes are ever written at full size, or in the segment
+  // of one page that holds a small model's tensors.
+  constexpr size_t kHugePageBytes = 2 << 20;
+  const bool isSparse = isFullSize() || bytes <= kHugePageBytes;
+  madvise(base, bytes, isSparse ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
   return static_cast<std::byte*>(base);
 }
 

@@ -1,5 +1,6 @@
-// torch's static destructors take each of its operators out of the dispatcher. In a forked rank
-// that takes half a second and copies 100 MB, so pgsim/launcher/fast_exit.py may waive them.
+// The static destructors of torch and of the vendor's libraries take their kernels off their lists.
+// In a forked rank that takes most of a second and copies 100 MB, so pgsim/launcher/fast_exit.py
+// may waive them.
 #include <atomic>
 #include <cstdlib>
 
@@ -29,7 +30,8 @@ extern "C" {
 
 int __cxa_atexit(void (*function)(void*), void* argument, void* library) noexcept {
   using namespace pgsim::preload;
-  if (authorOfLibraryAt(library) != Author::Framework) {
+  const Author author = authorOfLibraryAt(library);
+  if (author != Author::Framework && author != Author::Kernels) {
     return PGSIM_NEXT(__cxa_atexit)(function, argument, library);
   }
   auto* stored = static_cast<ExitHandler*>(std::malloc(sizeof(ExitHandler)));

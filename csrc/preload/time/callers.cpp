@@ -21,6 +21,9 @@ constexpr const char* kFrameworkFiles[] = {
 
 constexpr const char* kClusterFiles[] = {"raylet", "gcs_server", "_raylet."};
 
+constexpr const char* kKernelFiles[] = {"libcublas",   "libcudnn",    "libcufft",     "libcurand",
+                                        "libcusolver", "libcusparse", "libnvJitLink", "libnvrtc"};
+
 constexpr int kAuthorBits = 3;
 // Other, unless one author stands for the whole process.
 std::atomic<Author> authorOfProcess{Author::Other};
@@ -49,6 +52,9 @@ int authorIfHolds(dl_phdr_info* object, size_t, void* address) {
   if (std::ranges::any_of(kClusterFiles, startsName)) {
     return static_cast<int>(Author::Cluster);
   }
+  if (std::ranges::any_of(kKernelFiles, startsName)) {
+    return static_cast<int>(Author::Kernels);
+  }
   const bool isPython =
       Py_Initialize != nullptr && holds(*object, reinterpret_cast<uintptr_t>(Py_Initialize));
   return static_cast<int>(isPython ? Author::Interpreter : Author::Other);
@@ -75,8 +81,11 @@ Author authorOfLibraryAt(const void* pointer) {
 }
 
 Author authorOf(const void* returnAddress) {
-  const Author author = authorOfProcess;
-  return author == Author::Other ? authorOfLibraryAt(returnAddress) : author;
+  if (const Author author = authorOfProcess; author != Author::Other) {
+    return author;
+  }
+  const Author author = authorOfLibraryAt(returnAddress);
+  return author == Author::Kernels ? Author::Other : author;
 }
 
 // ray.get counts its waits towards its timeout.

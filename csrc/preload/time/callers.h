@@ -12,6 +12,9 @@ enum class Author {
   Other,
   // Ray's daemons, and its part of each worker. Only the job connects to their listeners too.
   Cluster,
+  // A vendor's kernels or their compiler, which torch loads. Only authorOfLibraryAt tells it from
+  // Other.
+  Kernels,
 };
 
 bool isLauncher();

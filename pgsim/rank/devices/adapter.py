@@ -17,6 +17,9 @@ class DeviceAdapter(abc.ABC):
     def simulate(self) -> None:
         """Points torch's operators at the simulated device."""
 
+    def load_lazy_libraries(self) -> None:  # noqa: B027
+        """Those that torch would load at an operator's first use, so that forks can share them."""
+
     @property
     def home_of_group_class(self) -> str:
         """The module in which the class is looked up when a group is made."""

@@ -48,6 +48,10 @@ class Adapter(DeviceAdapter):
         # The one kernel that Python launches with no operator. Tests use it to keep a stream busy.
         torch._C._cuda_sleep = torch.ops.pgsim.sleep
 
+    def load_lazy_libraries(self) -> None:
+        # Attention asks for this even with cuDNN off, which costs each rank 0.1 s and 6 MiB.
+        torch._C._cudnn.getVersionInt()
+
     def break_real_device(self, usual_device: int) -> None:
         devices = range(torch.cuda.device_count())
         busiest = max(devices, key=lambda i: (torch.cuda.memory_reserved(i), i == usual_device))
