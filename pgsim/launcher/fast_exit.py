@@ -49,6 +49,7 @@ def run_and_exit(program: Callable[[], int], world_size: int) -> NoReturn:
     simulation, pid = Simulation.current, os.getpid()
     assert simulation is not None
     first_object: list[object] = []
+    deregistrations: list[Callable[[], object]] = []
     status, is_quick = 1, False
 
     def is_at_rest() -> bool:
@@ -56,15 +57,16 @@ def run_and_exit(program: Callable[[], int], world_size: int) -> NoReturn:
 
     # It runs after the script's own handlers, which may need the other ranks, and before torch's.
     @atexit.register
-    def take_turns() -> None:
-        if status == 0 and world_size > _EXITS_AT_ONCE and is_at_rest():
-            _wait_for_a_turn(world_size * _SECONDS_TO_WAIT_PER_RANK)
+    def begin_exit() -> None:
+        if status == 0 and is_at_rest():
+            if world_size > _EXITS_AT_ONCE:
+                _wait_for_a_turn(world_size * _SECONDS_TO_WAIT_PER_RANK)
+            deregistrations.extend(_detach_deregistrations())
 
     try:
         status = program()
         # Python's exit begins with these two, and they may change what is left to do.
         threading._shutdown()  # type: ignore[attr-defined]
-        deregistrations = _detach_deregistrations()
         atexit._run_exitfuncs()
         is_quick = (
             is_at_rest() and not dist.is_initialized() and not _needs_whole_teardown(first_object)

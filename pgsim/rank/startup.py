@@ -1,5 +1,7 @@
 """The part of a simulation's start that comes after torch's import. It knows no job."""
 
+import sys
+
 from pgsim.rank.simulation import Simulation
 
 
@@ -25,3 +27,6 @@ def prepare_for_forks() -> None:
 
     if Simulation.current and Simulation.current.simulates_devices:
         adapter_for(Simulation.current).load_lazy_libraries()
+    # init_process_group would do this in each rank, and copy a page for each entry that it frees.
+    if rules := sys.modules.get("torch._dynamo.trace_rules"):
+        rules.clear_lru_cache()

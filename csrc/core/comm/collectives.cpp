@@ -85,7 +85,7 @@ CollectiveRunner::CollectiveRunner(Endpoint& endpoint, uint64_t firstRound)
 // Ranks that disagree would need different numbers of rounds, so they find out in one of its own.
 std::optional<bool> CollectiveRunner::allRanksAgree() {
   sawMismatch_ = false;
-  const bool finished = round([](std::byte*) {}, {{0, endpoint_.size()}}, [] {});
+  const bool finished = round(0, [](std::byte*) {}, {{0, endpoint_.size()}}, [] {});
   return finished ? std::optional(!sawMismatch_) : std::nullopt;
 }
 
@@ -201,7 +201,8 @@ bool CollectiveRunner::moveChunk(const Collective& collective, Chunk chunk) {
   const bool isRoot = endpoint_.rank() == collective.root;
   const size_t width = widthOf(collective.type);
   const size_t bytes = chunk.count * width;
-  PGSIM_ASSERT(bytes * (pattern.sharePerPeer ? size : 1) <= kSlotBytes);
+  const size_t slotBytes = bytes * (pattern.sharePerPeer ? size : 1);
+  PGSIM_ASSERT(slotBytes <= kSlotBytes);
   const auto offsetInShare = [&](size_t share) {
     return (share * collective.count + chunk.first) * width;
   };
@@ -227,11 +228,12 @@ bool CollectiveRunner::moveChunk(const Collective& collective, Chunk chunk) {
   };
 
   if (pattern.writers == Who::Everyone || isRoot) {
-    return round(write, waitsOf(collective), read);
+    return round(slotBytes, write, waitsOf(collective), read);
   }
   // An empty slot tells a peer that waits for this rank that it has come.
   const Writer announce = [](std::byte*) {};
-  return round(endpoint_.rules().runsAhead ? nullptr : announce, waitsOf(collective), read);
+  return round(slotBytes, endpoint_.rules().runsAhead ? nullptr : announce, waitsOf(collective),
+               read);
 }
 
 // Each rank reduces one part and then shares it, so the work grows with ranks and not with pairs.
@@ -243,8 +245,10 @@ bool CollectiveRunner::allReduceChunkInTwoRounds(const Collective& collective, C
   auto* output = static_cast<std::byte*>(collective.output) + chunk.first * width;
   const auto start = [&](int part) { return chunk.count * part / size * width; };
   const auto length = [&](int part) { return start(part + 1) - start(part); };
+  const size_t longestPart = (chunk.count / size + 1) * width;
 
   return round(
+             chunk.count * width,
              [&](std::byte* slot) {
                contribute(slot, input, chunk.count, collective.type, collective.reduction, size);
              },
@@ -254,16 +258,19 @@ bool CollectiveRunner::allReduceChunkInTwoRounds(const Collective& collective, C
                combine(output + start(rank), incoming_, length(rank) / width, collective.type,
                        collective.reduction.op);
              }) &&
-         round([&](std::byte* slot) { std::memcpy(slot, output + start(rank), length(rank)); },
-               {{0, size}},
-               [&] {
-                 for (int part = 0; part < size; ++part) {
-                   std::memcpy(output + start(part), incoming_[part], length(part));
-                 }
-               });
+         round(
+             longestPart,
+             [&](std::byte* slot) { std::memcpy(slot, output + start(rank), length(rank)); },
+             {{0, size}},
+             [&] {
+               for (int part = 0; part < size; ++part) {
+                 std::memcpy(output + start(part), incoming_[part], length(part));
+               }
+             });
 }
 
-bool CollectiveRunner::round(const Writer& write, const Waits& waits, const Reader& read) {
+bool CollectiveRunner::round(size_t bytes, const Writer& write, const Waits& waits,
+                             const Reader& read) {
   const Segment& segment = endpoint_.segment();
   NetworkWatch& network = endpoint_.network();
   const uint64_t number = roundsFinished_ + 1;
@@ -293,7 +300,7 @@ bool CollectiveRunner::round(const Writer& write, const Waits& waits, const Read
     return false;
   }
   if (write) {
-    write(segment.slot(endpoint_.rank(), index));
+    write(segment.slot(endpoint_.rank(), index, bytes));
     auto& slot = endpoint_.self().slots[index];
     slot.signature = signature_;
     slot.writtenAt = network.postedAt();
@@ -323,7 +330,7 @@ bool CollectiveRunner::round(const Writer& write, const Waits& waits, const Read
   }
   incoming_.clear();
   for (int peer = waits.sources.first; peer < waits.sources.end; ++peer) {
-    incoming_.push_back(segment.slot(peer, index));
+    incoming_.push_back(segment.slot(peer, index, bytes));
   }
   if (!incoming_.empty()) {
     const std::shared_lock writing(pageWriters());

@@ -78,8 +78,8 @@ class CollectiveRunner {
   bool moveChunk(const Collective& collective, Chunk chunk);
   bool allReduceChunkInTwoRounds(const Collective& collective, Chunk chunk);
   // Fills this rank's slot if there is a `write`, and calls `read` with the slots of its sources in
-  // incoming_.
-  bool round(const Writer& write, const Waits& waits, const Reader& read);
+  // incoming_. `bytes` is the most that any rank writes, and must be the same on all.
+  bool round(size_t bytes, const Writer& write, const Waits& waits, const Reader& read);
   void advanceIncoming(size_t bytes);
 
   Endpoint& endpoint_;

@@ -19,6 +19,9 @@ namespace pgsim {
 constexpr size_t kSlotCount = 8;
 constexpr size_t kMessagesInFlight = 8;
 constexpr size_t kSlotBytes = 256 << 10;
+// A short round has slots that lie close together. Each rank reads every peer's, and would
+// otherwise need a page table for each peer.
+constexpr size_t kShortSlotBytes = 16 << 10;
 
 // Sends move in blocks, which a rank takes from one pool for all its peers.
 constexpr size_t kMinBlockBytes = 64 << 10;
@@ -110,7 +113,8 @@ class Segment {
         blockBytes_(std::max(kMinBlockBytes, rules.bufferedSendBytes / (kLaneDepth / 2))),
         lanesAt_(sizeof(SharedHeader) + size_ * sizeof(RankState)),
         slotsAt_((lanesAt_ + size_ * size_ * sizeof(Lane) + kSlotBytes) / kSlotBytes * kSlotBytes),
-        blocksAt_(slotsAt_ + size_ * kSlotCount * kSlotBytes),
+        shortSlotsAt_(slotsAt_ + size_ * kSlotCount * kSlotBytes),
+        blocksAt_(shortSlotsAt_ + size_ * kSlotCount * kShortSlotBytes),
         file_(SharedFile::map(id, blocksAt_, size_ * blocksPerRank() * blockBytes_)) {}
 
   int size() const { return static_cast<int>(size_); }
@@ -120,8 +124,10 @@ class Segment {
   SharedHeader& header() const { return *at<SharedHeader>(0); }
   RankState& state(int rank) const { return at<RankState>(sizeof(SharedHeader))[rank]; }
   Lane& lane(int from, int to) const { return at<Lane>(lanesAt_)[from * size_ + to]; }
-  std::byte* slot(int rank, size_t index) const {
-    return at<std::byte>(slotsAt_ + (rank * kSlotCount + index) * kSlotBytes);
+  std::byte* slot(int rank, size_t index, size_t bytes) const {
+    const size_t place = rank * kSlotCount + index;
+    return at<std::byte>(bytes <= kShortSlotBytes ? shortSlotsAt_ + place * kShortSlotBytes
+                                                  : slotsAt_ + place * kSlotBytes);
   }
   // All the pools would take addresses with the square of the ranks. A rank uses its pool from the
   // start, so that is mapped as needed, in parts that double in size.
@@ -142,6 +148,7 @@ class Segment {
   const size_t blockBytes_;
   const size_t lanesAt_;
   const size_t slotsAt_;
+  const size_t shortSlotsAt_;
   const size_t blocksAt_;
   const std::shared_ptr<SharedFile> file_;
 };
