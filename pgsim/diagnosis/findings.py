@@ -45,6 +45,9 @@ class Finding:
     """What it is, with no rank, count or time, where its cause and its calls do not say that."""
 
 
+OUTGREW_THE_HOST = "unknown: pgsim stopped the job, as this machine's memory was running out"
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     culprits: list[int] = field(default_factory=list)

@@ -44,9 +44,9 @@ def guarding_memory(root: int, stop_job: Callable[[str], None], advice: str) -> 
             memory = host_memory()
             if memory.available >= _LEAST_FREE_SHARE * memory.total:
                 continue
-            if (held := _held_under(root)) >= _LEAST_SHARE_OF_THE_JOB * memory.total:
+            if _holds_at_least(root, _LEAST_SHARE_OF_THE_JOB * memory.total):
                 stop_job(
-                    f"the job was stopped when it held {byte_size(held)} of this machine's "
+                    "the job was stopped when it held over a quarter of this machine's "
                     f"{byte_size(memory.total)}, and little was left. Fix: {advice}"
                 )
                 return
@@ -60,11 +60,13 @@ def guarding_memory(root: int, stop_job: Callable[[str], None], advice: str) -> 
         thread.join()
 
 
-def _held_under(root: int) -> int:
-    """Ranks share the pages of torch, so each counts only its part of those."""
+def _holds_at_least(root: int, size: float) -> bool:
+    """Ranks share the pages of torch, so each counts only its part. That is slow to find out."""
     total = 0
     with contextlib.suppress(psutil.Error):
         for process in psutil.Process(root).children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 total += process.memory_full_info().pss
-    return total
+            if total >= size:
+                return True
+    return False

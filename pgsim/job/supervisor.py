@@ -155,6 +155,7 @@ def _run_to_end(
     environment = job_environment(request.environment, folder, libraries)
     started = time.monotonic()
     stuck: list[StuckRank] | None = None
+    is_greedy = False
 
     def end_hung_job() -> None:
         nonlocal stuck
@@ -165,6 +166,8 @@ def _run_to_end(
             tree.end()
 
     def end_greedy_job(reason: str) -> None:
+        nonlocal is_greedy
+        is_greedy = True
         log(events.Error(reason), folder)
         tree.end()
 
@@ -189,7 +192,9 @@ def _run_to_end(
     if return_code != 0 or stuck is not None:
         clock.explain_failure(folder)
     status = return_code if return_code >= 0 else 128 - return_code
-    return Ending(status, interrupt, seconds, clock.skipped_seconds, stuck)
+    return Ending(
+        status, interrupt, seconds, clock.skipped_seconds, stuck, outgrew_the_host=is_greedy
+    )
 
 
 def _advice_on_memory(request: Request) -> str:

@@ -5,7 +5,7 @@ from typing import Any
 
 from pgsim.base.words import counted
 from pgsim.diagnosis.files import damaged_reads
-from pgsim.diagnosis.findings import Diagnosis
+from pgsim.diagnosis.findings import OUTGREW_THE_HOST, Diagnosis
 from pgsim.diagnosis.hazards import FirstLaunch, hazards_in
 from pgsim.diagnosis.races import count_unlogged, known_races_met, races_in, with_race
 from pgsim.diagnosis.verdict import diagnose
@@ -40,7 +40,13 @@ def conclude(
     faults = fault_results(plan, state, history)
     races, ignored = races_in(state, ranks, setup["options"].get("ignore_races", ()))
     verdict = judge(ending, plan, faults, state, history, races, setup["options"])
-    diagnosis = Diagnosis() if ending.problems else diagnose(history, verdict.outcome)
+    if ending.problems:
+        diagnosis = Diagnosis()
+    elif ending.outgrew_the_host:
+        # The ranks that were furthest behind would look guilty.
+        diagnosis = Diagnosis(summary=OUTGREW_THE_HOST)
+    else:
+        diagnosis = diagnose(history, verdict.outcome)
     launches = [FirstLaunch(e.pid, state.seconds(e), e.op) for e in state.all(events.FirstLaunch)]
     # Once ranks are out of step their calls pair up wrongly, and any order would look opposite.
     are_in_step = verdict.outcome == "completed" and not diagnosis.cause.spoils_result

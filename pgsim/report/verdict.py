@@ -31,6 +31,7 @@ class Ending:
     """Set if the job hung."""
     problems: Sequence[str] = ()
     """What went wrong with the run's own folder."""
+    outgrew_the_host: bool = False
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from pathlib import Path
 from pgsim.base.process_tree import ProcessTree
 from pgsim.base.secrets import Secrets
 from pgsim.base.words import first_line
-from pgsim.diagnosis.findings import Finding, at
+from pgsim.diagnosis.findings import OUTGREW_THE_HOST, Finding, at
 from pgsim.diagnosis.races import RACE, describe_fix, gist_of
 from pgsim.diagnosis.stragglers import STRAGGLER
 from pgsim.diagnosis.values import VALUES
@@ -46,6 +46,8 @@ class Judge:
 
     def violation(self, trial: StoredRun, clean: StoredRun) -> Violation | None:
         run, wrong = trial.run, None
+        if run.diagnosis.summary == OUTGREW_THE_HOST:
+            return None
         if run.outcome == "hung":
             symptom, detail = "the job hangs", ""
         elif run.outcome == "failed":

@@ -74,3 +74,27 @@ def test_a_job_that_outgrows_the_host_is_stopped_with_a_pointer(run_job, monkeyp
     run = run_job(sys.executable, "-c", hog, clock="real")
     assert run.exit_code == 125 and "pass --full-size" in run.errors[0] and run.real_seconds < 50
     assert run_job("sleep", "1", clock="real").exit_code == 0
+
+
+def test_no_rank_is_blamed_for_a_job_that_outgrows_the_host(run_job, script, tmp_path, monkeypatch):
+    mark, total = tmp_path / "full", 100 << 20
+
+    def memory():
+        return host_memory.Memory(total, 0 if mark.exists() else total)
+
+    monkeypatch.setattr(host_memory, "host_memory", memory)
+    job = script("""
+        import pathlib, sys, time, torch, torch.distributed as dist
+        dist.init_process_group("nccl")
+        torch.cuda.set_device(dist.get_rank())
+        dist.all_reduce(x := torch.ones(1, device="cuda"))
+        if dist.get_rank() == 1:
+            time.sleep(1.5)
+            pathlib.Path(sys.argv[1]).touch()
+            time.sleep(60)
+        dist.all_reduce(x)
+        x.item()
+    """)
+    run = run_job(job, mark, world_size=2, clock="real")
+    assert (run.exit_code, run.diagnosis.culprits) == (125, []), run.diagnosis
+    assert "memory was running out" in run.diagnosis.summary
