@@ -10,7 +10,9 @@ from pgsim.base.errors import PgsimError
 from pgsim.diagnosis.findings import Diagnosis
 from pgsim.diagnosis.races import Race
 from pgsim.record.folder import RunFolder
+from pgsim.record.output import pieces_of
 from pgsim.record.processes import RankResult
+from pgsim.record.tangles import untangled
 from pgsim.report.stuck import StuckRank
 
 FORMAT = 1
@@ -102,8 +104,11 @@ class Run:
 
     @property
     def output(self) -> str:
-        """The job's stdout and stderr."""
-        return RunFolder(self.folder).output.read_bytes().decode(errors="replace")
+        """The job's stdout and stderr. Lines that ranks printed at one moment are taken apart."""
+        copies = (pieces_of(rank.output_file) for rank in self.ranks if rank.output_file)
+        return untangled(RunFolder(self.folder).output.read_bytes(), copies).decode(
+            errors="replace"
+        )
 
     @property
     def scratch(self) -> Path:

@@ -50,7 +50,8 @@ class Adapter(DeviceAdapter):
 
     def load_lazy_libraries(self) -> None:
         # Attention asks for this even with cuDNN off, which costs each rank 0.1 s and 6 MiB.
-        torch._C._cudnn.getVersionInt()
+        if torch.backends.cudnn.is_available():  # type: ignore[no-untyped-call]
+            torch._C._cudnn.getVersionInt()
 
     def break_real_device(self, usual_device: int) -> None:
         devices = range(torch.cuda.device_count())
