@@ -4,6 +4,7 @@
 #include <hccl/hccl.h>
 
 #include "cann/context/context.h"
+#include "core/base/clock.h"
 #include "core/comm/communicator.h"
 
 namespace pgsim::hccl {
@@ -50,17 +51,26 @@ Comm& commOf(HcclComm handle);
 // Keeps the failure's text for aclGetRecentErrMsg, and returns its code.
 HcclResult report(const CommFailure& failure);
 
+// After a failed call, torch_npu empties its task queue before it notes the error, and a
+// synchronize in between passes (Repository::ReadQueue). This lets one begin to wait first.
+constexpr std::chrono::milliseconds kTimeToFail{50};
+
 // Runs the body of an API call, which may throw CommFailure or Refusal.
 template <class Body>
 HcclResult guarded(Body body) {
+  HcclResult result;
   try {
-    return body();
+    result = body();
   } catch (const CommFailure& failure) {
-    return report(failure);
+    result = report(failure);
   } catch (const Refusal& refusal) {
     cann::withMessage(refusal.result, cann::errorReport(refusal.code, refusal.text));
-    return refusal.result;
+    result = refusal.result;
   }
+  if (result != HCCL_SUCCESS) {
+    Clock::sleepFor(kTimeToFail);
+  }
+  return result;
 }
 
 }  // namespace pgsim::hccl
