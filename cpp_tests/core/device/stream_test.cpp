@@ -35,6 +35,20 @@ TEST_F(StreamTest, RunsTasksInOrderAfterTheCallerHasGoneOn) {
   EXPECT_EQ(order, (std::vector{1, 2}));
 }
 
+TEST_F(StreamTest, EvenAnEmptyKernelTakesTimeBetweenTwoMarks) {
+  block();
+  std::vector marks{stream.mark()};
+  for (int kernel = 0; kernel < 100; ++kernel) {
+    stream.launch([] {});
+    marks.push_back(stream.mark());
+  }
+  gate->open();
+  stream.synchronize();
+  for (size_t index = 1; index < marks.size(); ++index) {
+    EXPECT_GE(marks[index].latch->openedAt() - marks[index - 1].latch->openedAt(), 2us);
+  }
+}
+
 TEST_F(StreamTest, RunsABriefTaskOnTheCallersThreadWhenIdle) {
   std::thread::id ranOn;
   stream.launchBrief([&] { ranOn = std::this_thread::get_id(); });

@@ -16,6 +16,8 @@ thread_local int unlimitedDepth = 0;
 std::atomic<double> stretchShare{0};
 // A shorter sleep would take far longer than it is asked to.
 constexpr Duration kShortestLag = std::chrono::milliseconds(1);
+// Events time no kernel as shorter than this, though a small send here is only a copy.
+constexpr Duration kShortestKernel = std::chrono::microseconds(2);
 
 // Runs a task that may write to memory. Returns how much longer a slow device would have taken.
 Duration runBrief(const Stream::Task& task) {
@@ -123,7 +125,10 @@ void Stream::launch(Task task) {
   push(
       [health = health_, before = health_->interruptions(), task = std::move(task)] {
         if (!health->failed() && health->interruptions() == before) {
+          const TimePoint earliestEnd = Clock::now() + kShortestKernel;
           task();
+          while (Clock::now() < earliestEnd) {
+          }
         }
       },
       /*isKernel=*/unlimitedDepth == 0);
