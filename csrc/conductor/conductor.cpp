@@ -262,10 +262,12 @@ class Conductor {
 
   // Empty if the clock must stay real for now.
   std::optional<std::vector<Wait>> waitsOf(const std::vector<SleepingThread>& sleepers) {
-    auto slotOf = slotsInUse();
+    const auto slotOf = slotsInUse();
     std::vector<Wait> waits;
+    holds_.startLook();
     for (const SleepingThread& sleeper : sleepers) {
-      const WaitSlot* slot = slotOf[sleeper.thread];
+      const auto listed = slotOf.find(sleeper.thread);
+      const WaitSlot* slot = listed == slotOf.end() ? nullptr : listed->second;
       if (holds_.keepsTimeReal(sleeper, slot)) {
         return std::nullopt;
       }
@@ -318,6 +320,7 @@ class Conductor {
       }
     }
     auto slotOf = slotsInUse();
+    holds_.startLook();
     for (const auto& [process, rank] : ranks_.byProcess()) {
       const auto sleeper = Sleepers::one(process, process);
       if (const auto what =

@@ -24,6 +24,7 @@ class Holds {
   bool keepsTimeReal(const SleepingThread& sleeper, const WaitSlot* slot);
   std::optional<OutsideWait> awaitedBy(const SleepingThread& sleeper, const WaitSlot* slot);
 
+  void startLook() { outside_.startLook(); }
   void noteWork() { outside_.forget(); }
   void noteLeap() { heldFor_ = 0; }
   void noteLongWork(int process, int thread);

@@ -33,14 +33,6 @@ std::string targetOf(const std::string& link) {
           static_cast<size_t>(std::max<ssize_t>(readlink(link.c_str(), target, sizeof target), 0))};
 }
 
-struct TcpSocket {
-  std::string local;
-  std::string remote;
-  bool listens;
-  bool peerHasClosed;
-  uint64_t inode;
-};
-
 // An IPv4 address gets the form that it has on a socket of both families.
 std::vector<TcpSocket> tcpSockets() {
   std::vector<TcpSocket> sockets;
@@ -170,6 +162,11 @@ Outside::Answer Outside::awaitedBy(const SleepingThread& sleeper, bool isListed)
            "system call " + std::to_string(sleeper.call) + ", which pgsim does not know"}};
 }
 
+void Outside::startLook() {
+  tcpSockets_.reset();
+  linksByTarget_.reset();
+}
+
 void Outside::forget() {
   std::erase_if(byTarget_,
                 [&](const auto& known) { return known.second || byTarget_.size() > 1 << 16; });
@@ -279,7 +276,7 @@ Outside::Answer Outside::ofUnixSocket(uint64_t inode) const {
 }
 
 Outside::Answer Outside::ofTcpSocket(uint64_t inode) const {
-  const std::vector<TcpSocket> sockets = tcpSockets();
+  const auto& sockets = tcpSockets_ ? *tcpSockets_ : tcpSockets_.emplace(tcpSockets());
   const auto own = std::ranges::find(sockets, inode, &TcpSocket::inode);
   if (own == sockets.end()) {
     return std::nullopt;
@@ -317,17 +314,20 @@ bool Outside::socketHasLimit(const SleepingThread& sleeper, SocketTrait limit) c
 }
 
 bool Outside::isHeld(const std::string& target, unsigned modes) const {
-  for (const int process : processes_.ids()) {
-    for (const int descriptor : numberedEntries(procPath(process) + "/fd")) {
-      const std::string link = descriptorPath(process, descriptor);
-      struct stat access{};
-      if (targetOf(link) == target && lstat(link.c_str(), &access) == 0 &&
-          (access.st_mode & modes) != 0) {
-        return true;
+  if (!linksByTarget_) {
+    linksByTarget_.emplace();
+    for (const int process : processes_.ids()) {
+      for (const int descriptor : numberedEntries(procPath(process) + "/fd")) {
+        const std::string link = descriptorPath(process, descriptor);
+        linksByTarget_->emplace(targetOf(link), link);
       }
     }
   }
-  return false;
+  const auto [first, last] = linksByTarget_->equal_range(target);
+  return std::any_of(first, last, [&](const auto& held) {
+    struct stat access{};
+    return lstat(held.second.c_str(), &access) == 0 && (access.st_mode & modes) != 0;
+  });
 }
 
 // /proc/locks lists each holder, and then its waiters with an arrow.

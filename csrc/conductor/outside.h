@@ -1,6 +1,8 @@
 // Tells whether a sleeping thread waits for something that the job's clock does not govern.
 #pragma once
 
+#include <unordered_map>
+
 #include "conductor/calls.h"
 
 namespace pgsim::conductor {
@@ -14,12 +16,22 @@ struct OutsideWait {
   std::string what;  // It follows "waits for".
 };
 
+struct TcpSocket {
+  std::string local;
+  std::string remote;
+  bool listens;
+  bool peerHasClosed;
+  uint64_t inode;
+};
+
 class Outside {
  public:
   Outside(const ClockPage& page, const Processes& processes) : page_(page), processes_(processes) {}
 
   // `isListed` says whether the preloaded library has listed a deadline for the thread.
   std::optional<OutsideWait> awaitedBy(const SleepingThread& sleeper, bool isListed);
+  // Call before asking about the threads of one moment, which share a reading of the job's files.
+  void startLook();
   // Call when the job has done something, as a process of it may since have taken the other end.
   void forget();
 
@@ -40,6 +52,9 @@ class Outside {
   const ClockPage& page_;
   const Processes& processes_;
   std::map<std::string, Answer> byTarget_;
+  // Each is read when a look first needs it. The second has the links in /proc to each open file.
+  mutable std::optional<std::vector<TcpSocket>> tcpSockets_;
+  mutable std::optional<std::unordered_multimap<std::string, std::string>> linksByTarget_;
   // Processes that are known to have the preloaded library, and its thread for timers.
   std::set<int> preloaded_;
   std::set<int> keepingTimers_;

@@ -12,6 +12,8 @@ namespace {
 
 // With fewer threads, a look at them all costs no more than finding those that have run.
 constexpr size_t kThreadsOfALargeJob = 256;
+// Another program's thread is seldom ready for long, and these tries cost less than a full look.
+constexpr int kTriesForAQuietMachine = 10;
 
 // `call` is the text of the thread's file `syscall`.
 SleepingThread parseSleeper(int process, int thread, const std::string& call) {
@@ -27,20 +29,21 @@ SleepingThread parseSleeper(int process, int thread, const std::string& call) {
 }
 
 // Fills in `sleeper`, and returns the thread's state.
-char readThread(SleepingThread& sleeper) {
-  const std::string folder = threadPath(sleeper.process, sleeper.thread);
-  const std::string call = readFile(folder + "/syscall");
+char readThread(SleepingThread& sleeper, const std::string& call) {
   if (call.starts_with("running")) {
     return 'R';
   }
   sleeper = parseSleeper(sleeper.process, sleeper.thread, call);
   // Most threads wait on a futex. That is always a sleep, unless the whole process is stopped.
-  return sleeper.thread != sleeper.process && sleeper.call == SYS_futex ? 'S' : stateOf(folder);
+  const bool onFutex = sleeper.thread != sleeper.process && sleeper.call == SYS_futex;
+  return onFutex ? 'S' : stateOf(threadPath(sleeper.process, sleeper.thread));
 }
 
-Nanoseconds cpuTimeOfThread(const SleepingThread& sleeper) {
-  return std::atoll(readFile(threadPath(sleeper.process, sleeper.thread) + "/schedstat").c_str());
+char readThread(SleepingThread& sleeper) {
+  return readThread(sleeper, readFile(threadPath(sleeper.process, sleeper.thread) + "/syscall"));
 }
+
+Nanoseconds cpuTimeIn(KeptFile& schedule) { return std::atoll(schedule.read().c_str()); }
 
 // The fourth field counts the whole machine's threads that run or are ready to.
 bool onlyThisThreadIsReady() { return readFile("/proc/loadavg").find(" 1/") != std::string::npos; }
@@ -54,6 +57,12 @@ std::optional<std::vector<SleepingThread>> Sleepers::all() {
   const bool isLarge = lastCount_ >= kThreadsOfALargeJob;
   // If none is ready, a thread that has not run since the last look is still in the same call.
   const bool trustsLastLooks = isLarge && onlyThisThreadIsReady();
+  if (trustsLastLooks) {
+    triesSinceQuiet_ = 0;
+  } else if (isLarge && triesSinceQuiet_ < kTriesForAQuietMachine) {
+    ++triesSinceQuiet_;
+    return std::nullopt;
+  }
   std::map<int, Look> looks;
   std::vector<SleepingThread> sleepers;
   for (const int process : processes_.ids()) {
@@ -102,9 +111,11 @@ std::optional<Sleepers::Look> Sleepers::lookAt(int process, bool isLarge) const 
     if (state != 'S') {
       return std::nullopt;
     }
-    const bool isTimed = isLarge && (sleeper.call != SYS_futex || hasTimeLimit(sleeper));
-    look.threads.push_back(
-        {sleeper, isTimed ? std::optional(cpuTimeOfThread(sleeper)) : std::nullopt});
+    Seen& seen = look.threads.emplace_back(Seen{sleeper});
+    if (isLarge && (sleeper.call != SYS_futex || hasTimeLimit(sleeper))) {
+      seen.files = std::make_shared<Files>(threadPath(process, thread));
+      seen.cpuTime = cpuTimeIn(seen.files->schedule);
+    }
   }
   return look;
 }
@@ -119,14 +130,14 @@ std::optional<Sleepers::Look> Sleepers::lookAgainAt(int process) const {
   Look look = last->second;
   const Nanoseconds cpuTime = processes_.lastCpuTimeOf(process);
   for (Seen& seen : look.threads) {
-    if (!seen.cpuTime || look.cpuTime == cpuTime) {
+    if (!seen.files || look.cpuTime == cpuTime) {
       continue;
     }
-    const Nanoseconds used = cpuTimeOfThread(seen.sleeper) - *seen.cpuTime;
-    if (used < 0 || (used > 0 && readThread(seen.sleeper) != 'S')) {
+    const Nanoseconds used = cpuTimeIn(seen.files->schedule) - seen.cpuTime;
+    if (used < 0 || (used > 0 && readThread(seen.sleeper, seen.files->call.read()) != 'S')) {
       return std::nullopt;
     }
-    *seen.cpuTime += used;
+    seen.cpuTime += used;
     look.cpuTime += used;
   }
   return look.cpuTime == cpuTime ? std::optional(std::move(look)) : std::nullopt;

@@ -1,6 +1,9 @@
 // Whether every thread of the job sleeps, and in what.
 #pragma once
 
+#include <memory>
+
+#include "conductor/kept_file.h"
 #include "conductor/processes.h"
 
 namespace pgsim::conductor {
@@ -18,10 +21,18 @@ class Sleepers {
   static std::optional<SleepingThread> one(int process, int thread);
 
  private:
+  struct Files {
+    explicit Files(const std::string& folder)
+        : call(folder + "/syscall"), schedule(folder + "/schedstat") {}
+
+    KeptFile call;
+    KeptFile schedule;
+  };
   struct Seen {
     SleepingThread sleeper;
     // Kept for those that wake by themselves. The others run only when another thread wakes them.
-    std::optional<Nanoseconds> cpuTime;
+    std::shared_ptr<Files> files = nullptr;
+    Nanoseconds cpuTime = 0;
   };
   struct Look {
     std::vector<Seen> threads;
@@ -34,6 +45,7 @@ class Sleepers {
   Processes& processes_;
   std::map<int, Look> lastLooks_;
   size_t lastCount_ = 0;
+  int triesSinceQuiet_ = 0;
   Nanoseconds lastCpuTime_ = 0;
 };
 
