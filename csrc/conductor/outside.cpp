@@ -163,8 +163,8 @@ Outside::Answer Outside::awaitedBy(const SleepingThread& sleeper, bool isListed)
 }
 
 void Outside::startLook() {
-  tcpSockets_.reset();
-  linksByTarget_.reset();
+  tcpSockets_.clear();
+  linksByTarget_.clear();
 }
 
 void Outside::forget() {
@@ -276,7 +276,10 @@ Outside::Answer Outside::ofUnixSocket(uint64_t inode) const {
 }
 
 Outside::Answer Outside::ofTcpSocket(uint64_t inode) const {
-  const auto& sockets = tcpSockets_ ? *tcpSockets_ : tcpSockets_.emplace(tcpSockets());
+  if (std::ranges::count(tcpSockets_, inode, &TcpSocket::inode) == 0) {
+    tcpSockets_ = tcpSockets();
+  }
+  const std::vector<TcpSocket>& sockets = tcpSockets_;
   const auto own = std::ranges::find(sockets, inode, &TcpSocket::inode);
   if (own == sockets.end()) {
     return std::nullopt;
@@ -314,20 +317,24 @@ bool Outside::socketHasLimit(const SleepingThread& sleeper, SocketTrait limit) c
 }
 
 bool Outside::isHeld(const std::string& target, unsigned modes) const {
-  if (!linksByTarget_) {
-    linksByTarget_.emplace();
-    for (const int process : processes_.ids()) {
-      for (const int descriptor : numberedEntries(procPath(process) + "/fd")) {
-        const std::string link = descriptorPath(process, descriptor);
-        linksByTarget_->emplace(targetOf(link), link);
-      }
+  const auto isListed = [&] {
+    const auto [first, last] = linksByTarget_.equal_range(target);
+    return std::any_of(first, last, [&](const auto& held) {
+      struct stat access{};
+      return lstat(held.second.c_str(), &access) == 0 && (access.st_mode & modes) != 0;
+    });
+  };
+  if (isListed()) {
+    return true;
+  }
+  linksByTarget_.clear();
+  for (const int process : processes_.ids()) {
+    for (const int descriptor : numberedEntries(procPath(process) + "/fd")) {
+      const std::string link = descriptorPath(process, descriptor);
+      linksByTarget_.emplace(targetOf(link), link);
     }
   }
-  const auto [first, last] = linksByTarget_->equal_range(target);
-  return std::any_of(first, last, [&](const auto& held) {
-    struct stat access{};
-    return lstat(held.second.c_str(), &access) == 0 && (access.st_mode & modes) != 0;
-  });
+  return isListed();
 }
 
 // /proc/locks lists each holder, and then its waiters with an arrow.

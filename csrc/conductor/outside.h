@@ -52,9 +52,9 @@ class Outside {
   const ClockPage& page_;
   const Processes& processes_;
   std::map<std::string, Answer> byTarget_;
-  // Each is read when a look first needs it. The second has the links in /proc to each open file.
-  mutable std::optional<std::vector<TcpSocket>> tcpSockets_;
-  mutable std::optional<std::unordered_multimap<std::string, std::string>> linksByTarget_;
+  // Each is read again whenever it lacks what is sought, as that may have been opened since.
+  mutable std::vector<TcpSocket> tcpSockets_;
+  mutable std::unordered_multimap<std::string, std::string> linksByTarget_;
   // Processes that are known to have the preloaded library, and its thread for timers.
   std::set<int> preloaded_;
   std::set<int> keepingTimers_;
